@@ -1,0 +1,116 @@
+"""Flax networks. A *trunk* embeds a pose's samples, and `Predictor` reads the answers off that.
+
+A trunk is any module from `[poses, points(, channels)]` to `[poses, width]`, or to
+`[poses, cells, width]` if it has several cells that each vote on their own.
+"""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float
+
+from msljax.geometry import Array
+
+_VARIANCE_FLOOR = 1e-4  # (1% of the intensity range)²: flat regions are not blown up to noise
+
+
+def standardised(
+    samples: Float[jax.Array, "poses points *channels"],
+    kept: Bool[Array, " points"] | None = None,
+) -> Float[jax.Array, "poses points *channels"]:
+    """Each pose's samples with zero mean and unit variance over its kept points."""
+    where = None if kept is None else kept.reshape(-1, *(1,) * (samples.ndim - 2))
+    centred = samples - samples.mean(1, keepdims=True, where=where)
+    variance = (centred * centred).mean(1, keepdims=True, where=where)
+    return centred * jax.lax.rsqrt(variance + _VARIANCE_FLOOR)
+
+
+class SparseMLP(nn.Module):
+    """Fully connected ReLU layers. `msljax.classifiers.sparsity` prunes the first one."""
+
+    widths: tuple[int, ...]
+
+    @nn.compact
+    def __call__(
+        self, samples: Float[jax.Array, "poses points *channels"]
+    ) -> Float[jax.Array, "poses width"]:
+        """The last layer's activations."""
+        x = samples.reshape(len(samples), -1)
+        for index, width in enumerate(self.widths):
+            x = nn.relu(nn.Dense(width, name=f"layer_{index}")(x))
+        return x
+
+
+class LocalPatches(nn.Module):
+    """One small MLP, shared by the overlapping patches of a regular pattern.
+
+    A patch is too small to tell which training image it comes from, so this trunk has to learn
+    what edges mean where a fully connected one can learn the cases by heart.
+
+    Attributes:
+      shape: the pattern's points along each axis.
+      patch: a patch's points along each axis.
+      stride: the distance between patches, in points.
+      widths: the shared layers. Each patch has its own gain and bias, so it knows its place.
+    """
+
+    shape: tuple[int, ...]
+    patch: int
+    stride: int
+    widths: tuple[int, ...]
+
+    @nn.compact
+    def __call__(
+        self, samples: Float[jax.Array, "poses points *channels"]
+    ) -> Float[jax.Array, "poses cells width"]:
+        """Each patch's activations."""
+        dim = len(self.shape)
+        numbers = np.arange(samples.shape[1]).reshape(self.shape)
+        windows = np.lib.stride_tricks.sliding_window_view(numbers, (self.patch,) * dim)
+        cells = windows[(slice(None, None, self.stride),) * dim].reshape(-1, self.patch**dim)
+        x = samples[:, cells].reshape(len(samples), len(cells), -1)
+        place = nn.initializers.normal(0.3)
+        for index, width in enumerate(self.widths):
+            gain = self.param(f"gain_{index}", place, (len(cells), width))
+            bias = self.param(f"bias_{index}", place, (len(cells), width))
+            shared = nn.Dense(width, use_bias=False, name=f"layer_{index}")
+            x = nn.relu(shared(x) * (1 + gain) + bias)
+        return x
+
+
+class Votes(NamedTuple):
+    """What each cell says: a logit, and a Laplace distribution for each regressed value."""
+
+    logit: Float[jax.Array, "poses cells"]
+    value: Float[jax.Array, "poses cells outputs"]
+    log_precision: Float[jax.Array, "poses cells outputs"]
+
+    def pooled(self) -> tuple[Float[jax.Array, " poses"], Float[jax.Array, "poses outputs"]]:
+        """The summed logit, and the values averaged by inverse variance."""
+        cells = self.logit.shape[1]
+        if cells == 1:
+            return self.logit[:, 0], self.value[:, 0]
+        weights = jax.nn.softmax(2 * self.log_precision, axis=1)
+        return self.logit.sum(1) / cells**0.5, (weights * self.value).sum(1)
+
+
+class Predictor(nn.Module):
+    """A trunk, and a linear read-out for each of its cells."""
+
+    trunk: nn.Module
+    outputs: int
+
+    @nn.compact
+    def __call__(self, samples: Float[jax.Array, "poses points *channels"]) -> Votes:
+        """Every cell's vote."""
+        x = self.trunk(samples)
+        x = x.reshape(len(x), -1, x.shape[-1])
+        cells, width = x.shape[1:]
+        count = 1 + 2 * self.outputs
+        kernel = self.param("kernel", nn.initializers.zeros, (cells, width, count))
+        bias = self.param("bias", nn.initializers.zeros, (cells, count))
+        y = jnp.einsum("pcw,cwo->pco", x, kernel) + bias
+        return Votes(y[..., 0], y[..., 1 : 1 + self.outputs], y[..., 1 + self.outputs :])

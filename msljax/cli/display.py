@@ -1,0 +1,82 @@
+"""Progress on stderr, and tables of figures as text."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import rich.console
+import rich.progress
+
+from msljax.methods import Progress
+
+_SECONDS_BETWEEN_LINES = 15
+_STATISTICS = {"mean": "mean", "std": "std", "median": "median", "worst10": "worst 10%"}
+
+
+def say(message: str) -> None:
+    """Tells the user something that is not a result."""
+    print(message, file=sys.stderr, flush=True)
+
+
+def say_backend() -> None:
+    """Names the device that JAX computes on."""
+    device = jax.devices()[0]
+    kind = "" if device.device_kind == device.platform else f" ({device.device_kind})"
+    say(f"backend: {device.platform}{kind}")
+
+
+@contextlib.contextmanager
+def progress_display() -> Iterator[Callable[[Progress], None]]:
+    """A bar with the time left on a terminal, and a line now and then in a log."""
+    console = rich.console.Console(stderr=True)
+    columns = "{task.description}", rich.progress.BarColumn(), "{task.fields[state]}"
+    began = reported = printed = time.monotonic()
+    last = Progress("", 0.0)
+
+    with rich.progress.Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        row = bar.add_task("starting", total=1, state="")
+
+        def show(progress: Progress) -> None:
+            nonlocal began, reported, printed, last
+            now = time.monotonic()
+            if progress.done < last.done:  # a new phase, which began when the last one ended
+                began = reported
+            state = f"{progress.done:.0%}"
+            if progress.done >= 0.05 and progress.done < 1:
+                state += f", about {duration((now - began) * (1 / progress.done - 1))} left"
+            bar.update(row, description=progress.task, completed=progress.done, state=state)
+            if bar.disable and (
+                progress.task != last.task or now - printed > _SECONDS_BETWEEN_LINES
+            ):
+                say(f"{progress.task}: {state}")
+                printed = now
+            last, reported = progress, now
+
+        yield show
+
+
+def duration(seconds: float) -> str:
+    """As people say it."""
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def error_table(summary: Mapping[str, Any]) -> str:
+    """The figures of `msljax.evaluate`."""
+    unit = summary["unit"]
+    rows = {
+        f"{n} ({'deg' if n == 'angle' else unit})": summary[n]
+        for n in ("center", "corner", "angle", "size")
+    }
+    rows |= {f"landmark {name} ({unit})": row for name, row in summary["landmarks"].items()}
+    width = max(map(len, rows))
+    lines = ["error".ljust(width) + "".join(f"{title:>11}" for title in _STATISTICS.values())]
+    for name, row in rows.items():
+        lines.append(name.ljust(width) + "".join(f"{row[key]:11.2f}" for key in _STATISTICS))
+    unanswered = f" ({summary['unanswered']} without an answer)" if summary["unanswered"] else ""
+    return "\n".join([*lines, f"misses: {summary['misses']} of {summary['cases']}{unanswered}"])

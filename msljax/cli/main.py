@@ -1,0 +1,86 @@
+"""Dispatches to a command, and turns a user's mistake into one message and an exit status."""
+
+import importlib
+import sys
+import textwrap
+import warnings
+from collections.abc import Sequence
+from types import ModuleType
+
+from absl import flags
+
+import msljax
+from msljax.errors import InputError
+
+COMMANDS = ("demo", "train", "detect", "evaluate", "info")
+
+_HELP = {"-h", "-help", "--help", "--helpfull"}
+_FAILED, _INTERRUPTED = 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns 0 if all was done, 1 if some rows are errors, and 2 if nothing could be done."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    if words == ["--version"]:
+        print(f"msljax {msljax.__version__}")
+        return 0
+    if not words or words[0] in {"help", *_HELP}:
+        print(_overview(), file=sys.stdout if words else sys.stderr)
+        return 0 if words else _FAILED
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+            return _run(words[0], words[1:])
+    except flags.Error as error:
+        print(f"error: {error}; see `msljax {words[0]} --help`", file=sys.stderr)
+    except InputError as error:
+        print(textwrap.indent(str(error), "error: "), file=sys.stderr)
+    except OSError as error:
+        print(f"error: {error}", file=sys.stderr)
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    return _FAILED
+
+
+def _command(name: str) -> ModuleType:
+    return importlib.import_module(f"msljax.cli.{name}")
+
+
+def _run(name: str, words: list[str]) -> int:
+    if name not in COMMANDS:
+        raise InputError(f"there is no command {name!r}; choose from: {', '.join(COMMANDS)}")
+    command, options = _command(name), flags.FlagValues()
+    command.define(options)
+    if _HELP & set(words):
+        print(_help(command, options))
+        return 0
+    arguments = options([name, *words])[1:]
+    if len(arguments) not in command.ARGUMENTS:
+        raise InputError(f"got {len(arguments)} arguments; the usage is: msljax {command.USAGE}")
+    for required in getattr(command, "REQUIRED", ()):
+        if not options[required].value:
+            raise InputError(f"--{required} is required; the usage is: msljax {command.USAGE}")
+    return int(command.run(arguments, options))
+
+
+def _overview() -> str:
+    lines = [f"  {name:<10}{_command(name).__doc__}" for name in COMMANDS]
+    return "\n".join(
+        [
+            "msljax finds an anatomical object's box and landmarks in 2D and 3D medical images.\n",
+            "usage: msljax COMMAND [ARGUMENTS] [FLAGS]\n",
+            *lines,
+            "\n`msljax COMMAND --help` lists a command's flags.",
+        ]
+    )
+
+
+def _help(command: ModuleType, options: flags.FlagValues) -> str:
+    entries = {name: options[name].help for name in options}
+    entries["flagfile"] = "Read more flags from this file, one on each line."
+    lines = [
+        textwrap.fill(f"  --{name:<14}{text}", 100, subsequent_indent=" " * 18)
+        for name, text in entries.items()
+    ]
+    return "\n".join([f"{command.__doc__}\n\nusage: msljax {command.USAGE}\n", *lines])

@@ -1,0 +1,20 @@
+"""Poses, rotations and error measures, in NumPy or JAX, for 2D and 3D alike."""
+
+from msljax.geometry import rotations
+from msljax.geometry.arrays import Array
+from msljax.geometry.measures import MISS_SHARE, corner_distance, relabelled_like
+from msljax.geometry.pose import Pose, join_step, mirror_signs, parameter_count, split_step, stack
+
+__all__ = [
+    "MISS_SHARE",
+    "Array",
+    "Pose",
+    "corner_distance",
+    "join_step",
+    "mirror_signs",
+    "parameter_count",
+    "relabelled_like",
+    "rotations",
+    "split_step",
+    "stack",
+]

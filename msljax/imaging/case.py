@@ -1,0 +1,73 @@
+"""An image with its labels, or with what was found in it."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+
+import numpy as np
+
+from msljax.geometry import Pose
+from msljax.imaging.image import Image, Spacing, Unit
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Case:
+    """One row of a case table: an image, and its labels if it has any.
+
+    Attributes:
+      image: an `Image`, or the path of one.
+      pose: the box in world coordinates.
+      landmarks: world points by name.
+      group: the patient. Internal splits never separate a group.
+      spacing: mm per pixel, for a file that holds none.
+      series: which series of a folder.
+      frame: which frame of a cine, from 0.
+      status: "" for a label, or what detection said. Only "" and "ok" are trained on.
+      columns: the row's other cells, which pass through to the tables written from it.
+    """
+
+    image: Image | str | os.PathLike[str]
+    pose: Pose | None = None
+    landmarks: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    _: dataclasses.KW_ONLY
+    group: str | None = None
+    spacing: Spacing | None = None
+    series: str | None = None
+    frame: int | None = None
+    status: str = ""
+    columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def key(self) -> tuple[int | str, str | None, int]:
+        """What identifies a row: its image, series and frame."""
+        image = id(self.image) if isinstance(self.image, Image) else os.path.realpath(self.image)
+        return image, self.series, self.frame or 0
+
+    @property
+    def name(self) -> str:
+        """How messages refer to the case."""
+        where = "an image in memory" if isinstance(self.image, Image) else os.fspath(self.image)
+        return where if self.frame is None else f"{where} (frame {self.frame})"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Detection(Case):
+    """The answer for one image. It is a `Case`, so a corrected one can be trained on.
+
+    Attributes:
+      status: "ok", "review", "absent" or "error". The last two have no pose.
+      confidence: from 0 to 1.
+      reason: a stable code for any status but "ok".
+      message: the same for people.
+      unit: of the pose and landmarks, "mm" or "px".
+      dim: the model's dimension.
+      landmark_names: the model's landmarks. With `dim`, they give a table its columns even if
+        nothing was found.
+    """
+
+    confidence: float | None = None
+    reason: str = ""
+    message: str = ""
+    unit: Unit = "mm"
+    dim: int = 2
+    landmark_names: tuple[str, ...] = ()

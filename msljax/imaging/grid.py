@@ -1,0 +1,137 @@
+"""The working grid that stages read, and interpolation on it."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int, UInt8
+
+from msljax.geometry import Array, Pose
+from msljax.geometry.arrays import matmul
+
+WHITE = 255
+"""The stored value of intensity 1."""
+
+LEVELS = 3
+"""The number of pyramid levels."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Grid:
+    """An image pyramid in one flat buffer, placed in the *working frame*.
+
+    The working frame is the world shifted to the image's centre, which keeps float32 coordinates
+    precise. Shapes are data, so images of different shapes share one compiled program. With a
+    leading batch axis on every field but `voxels`, the grid holds many images.
+
+    Attributes:
+      voxels: every level in C order, each inside a border of zeros, then padding.
+      start: where each level begins in `voxels`.
+      shape: each level's shape, border included.
+      voxel_from_work: each level's affine, without its last row.
+      scale: the object's expected size in this image, relative to the training set's mean.
+    """
+
+    voxels: UInt8[Array, " voxels"]
+    start: Int[Array, "*batch levels"]
+    shape: Int[Array, "*batch levels dim"]
+    voxel_from_work: Float[Array, "*batch levels dim dim+1"]
+    scale: Float[Array, "*batch"]
+
+    @classmethod
+    def placeholder(cls, dim: int) -> "Grid":
+        """An empty image, for tracing the shapes of what reads a grid."""
+        return cls(
+            np.zeros(2**dim, np.uint8),
+            np.zeros(LEVELS, np.int32),
+            np.full((LEVELS, dim), 2, np.int32),
+            np.zeros((LEVELS, dim, dim + 1), np.float32),
+            np.ones((), np.float32),
+        )
+
+    def __getitem__(self, index: int | Array) -> "Grid":
+        """Selects among the images of a batch; the buffer is shared."""
+        tables = self.start, self.shape, self.voxel_from_work, self.scale
+        return Grid(self.voxels, *(table[index] for table in tables))
+
+
+def concatenate(grids: Sequence[Grid]) -> Grid:
+    """One batched grid from single ones. Host only."""
+    offsets = np.cumsum([0] + [grid.voxels.size for grid in grids[:-1]])
+    return Grid(
+        np.concatenate([grid.voxels for grid in grids]),
+        (np.stack([grid.start for grid in grids]) + offsets[:, None]).astype(np.int32),
+        np.stack([grid.shape for grid in grids]),
+        np.stack([grid.voxel_from_work for grid in grids]),
+        np.stack([grid.scale for grid in grids]),
+    )
+
+
+def sample(
+    grid: Grid,
+    poses: Pose,
+    points: Float[Array, "... points dim"],
+    *,
+    level: int = 0,
+    linear: bool = True,
+) -> Float[jax.Array, "... points"]:
+    """Intensities from 0 to 1 at points given in each pose's box frame; 0 outside the image.
+
+    Args:
+      grid: one image, or one for each pose.
+      poses: boxes in the working frame.
+      points: one pattern for all poses, or one for each.
+      level: the pyramid level; each is about twice as coarse as the one before.
+      linear: interpolate, which is differentiable in the pose, or take the nearest voxel.
+    """
+    dim = poses.dim
+    affine = jnp.asarray(grid.voxel_from_work)[..., level, :, :]
+    axes = matmul(affine[..., :dim], poses.rotation * poses.size[..., None, :])
+    origin = matmul(affine[..., :dim], poses.center[..., None])[..., 0] + affine[..., dim]
+    shape = jnp.asarray(grid.shape)[..., level, :, None]
+
+    index = jnp.asarray(grid.start)[..., level, None]
+    stride, strides, fractions = jnp.ones_like(index), [], []
+    for axis in reversed(range(dim)):
+        position = origin[..., axis, None] + sum(
+            axes[..., axis, k, None] * points[..., k] for k in range(dim)
+        )
+        # Gathers are unchecked: clip each axis, in a form that sends NaN to the border too.
+        last = shape[..., axis, :] - 1
+        position = jnp.where(position > 0, jnp.minimum(position, last), 0)
+        cell = jnp.minimum(jnp.floor(position), last - 1) if linear else jnp.floor(position + 0.5)
+        index = index + cell.astype(jnp.int32) * stride
+        strides.append(stride)
+        fractions.append(position - cell)
+        stride = stride * shape[..., axis, :]
+
+    values = _gather(jnp.asarray(grid.voxels), index, strides if linear else [])
+    if linear:
+        for fraction in reversed(fractions):
+            pairs = zip(values[::2], values[1::2], strict=True)
+            values = [low + (high - low) * fraction for low, high in pairs]
+    return values[0] / WHITE
+
+
+def _gather(voxels: jax.Array, index: jax.Array, strides: list[jax.Array]) -> list[jax.Array]:
+    """The values at each corner of the cells that begin at `index`, the last stride fastest."""
+    offsets = [sum(steps) for steps in itertools.product(*((0, stride) for stride in strides))]
+
+    def read() -> list[jax.Array]:
+        return [
+            voxels.at[index + offset].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            for offset in offsets
+        ]
+
+    def blank() -> list[jax.Array]:
+        return [jnp.zeros(index.shape, voxels.dtype) for _ in offsets]
+
+    # The first voxel is border, so the condition always holds. On a CPU, XLA would fuse the index
+    # arithmetic into the gather's scalar loop; a conditional keeps it apart, vectorised, and two
+    # to three times as fast.
+    values = jax.lax.cond(voxels[0] == 0, read, blank)
+    return [value.astype(jnp.float32) for value in values]

@@ -1,0 +1,82 @@
+"""An image with its place in the world."""
+
+import dataclasses
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from msljax.errors import InputError
+
+Unit: TypeAlias = Literal["mm", "px"]
+Spacing: TypeAlias = float | tuple[float, ...]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Image:
+    """A 2D or 3D scalar image. `voxels[i, j(, k)]` lies at `affine @ [i, j(, k), 1]`.
+
+    Attributes:
+      voxels: real numbers in the source's units. A picture is indexed (x, y).
+      affine: world from voxel, 3 × 3 or 4 × 4, kept in float64.
+      unit: "mm", or "px" where no spacing is known.
+    """
+
+    voxels: np.ndarray
+    affine: np.ndarray
+    unit: Unit = "mm"
+
+    def __post_init__(self) -> None:
+        voxels, affine = np.asarray(self.voxels), np.asarray(self.affine, np.float64)
+        if voxels.ndim not in (2, 3) or not voxels.size or voxels.dtype.kind not in "buif":
+            raise InputError(
+                "an image is a 2D or 3D array of real numbers, "
+                f"not {voxels.dtype} of shape {voxels.shape}"
+            )
+        if affine.shape != (voxels.ndim + 1,) * 2:
+            raise InputError(
+                f"a {voxels.ndim}D image needs an affine of shape {(voxels.ndim + 1,) * 2}, "
+                f"not {affine.shape}"
+            )
+        linear = affine[:-1, :-1]
+        if not np.isfinite(affine).all() or np.linalg.matrix_rank(linear) < voxels.ndim:
+            raise InputError("the affine is singular or not finite; correct the image's geometry")
+        if self.unit not in ("mm", "px"):
+            raise InputError(f"the unit is 'mm' or 'px', not {self.unit!r}")
+        object.__setattr__(self, "voxels", voxels)
+        object.__setattr__(self, "affine", affine)
+
+    @classmethod
+    def from_pixels(cls, rows_by_columns: ArrayLike, spacing: Spacing | None = None) -> "Image":
+        """A picture from the usual array, with `spacing` in mm per pixel: one number, or (x, y)."""
+        pixels = np.asarray(rows_by_columns)
+        if pixels.ndim != 2:
+            raise InputError(f"expected grey pixels in rows and columns, not shape {pixels.shape}")
+        steps = np.atleast_1d(np.asarray(1.0 if spacing is None else spacing, float))
+        if steps.shape not in ((1,), (2,)) or not (np.isfinite(steps) & (steps > 0)).all():
+            raise InputError(f"spacing is one or two positive numbers of mm, not {spacing}")
+        affine = np.diag([*np.broadcast_to(steps, 2), 1.0])
+        return cls(pixels.T, affine, "px" if spacing is None else "mm")
+
+    @property
+    def dim(self) -> int:
+        """2 or 3."""
+        return self.voxels.ndim
+
+    @property
+    def spacing(self) -> np.ndarray:
+        """The distance between neighbours along each array axis."""
+        return np.linalg.norm(self.affine[:-1, :-1], axis=0)
+
+    @property
+    def field_of_view(self) -> np.ndarray:
+        """The image's length along each array axis."""
+        return self.spacing * self.voxels.shape
+
+    def to_voxel(self, world_points: np.ndarray) -> np.ndarray:
+        """Fractional array indices of world points."""
+        return (world_points - self.affine[:-1, -1]) @ np.linalg.inv(self.affine[:-1, :-1]).T
+
+    def __repr__(self) -> str:
+        spacing = " × ".join(f"{step:.4g}" for step in self.spacing)
+        return f"Image({self.voxels.shape} {self.voxels.dtype}, spacing {spacing} {self.unit})"

@@ -1,0 +1,208 @@
+"""From an `Image` to its working grid, on the host.
+
+Nothing is interpolated here. Voxels are binned by whole factors along their own axes and sampled
+later through the full affine, so an oblique or sheared image costs and loses nothing more.
+"""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from msljax.errors import InputError
+from msljax.imaging.grid import LEVELS, WHITE, Grid
+from msljax.imaging.image import Image
+
+MAX_WORKING_VOXELS = 2**30
+"""With its coarser levels and padding, a grid must stay within an int32 index."""
+
+_INTENSITY_SAMPLES = 5000
+
+
+@dataclasses.dataclass(frozen=True)
+class GridPlan:
+    """How images become working grids.
+
+    Attributes:
+      spacing: the wanted spacing of level 0 at scale 1. Coarser images are left as they are.
+      window: the values that map to 0 and 1 in calibrated images (CT). With None, each image's
+        own `quantiles` do.
+      quantiles: the lower one of all voxels, and the upper one of those above it.
+      field_of_view: the geometric mean side of an image of scale 1.
+      zoom_exponent: scale = (image's field of view / `field_of_view`) ** `zoom_exponent`.
+      scale_range: the limits of that scale.
+    """
+
+    spacing: float
+    window: tuple[float, float] | None = None
+    quantiles: tuple[float, float] = (0.005, 0.998)
+    field_of_view: float = 1.0
+    zoom_exponent: float = 0.0
+    scale_range: tuple[float, float] = (1.0, 1.0)
+
+    def scale(self, field_of_view: np.ndarray) -> float:
+        """The object's expected size in an image, relative to the training set's mean."""
+        side = math.prod(field_of_view) ** (1 / len(field_of_view))
+        low, high = self.scale_range
+        return min(max((side / self.field_of_view) ** self.zoom_exponent, low), high)
+
+
+def work_origin(image: Image) -> np.ndarray:
+    """The world position of the working frame's origin: the image's centre."""
+    return image.affine[:-1] @ [*((n - 1) / 2 for n in image.voxels.shape), 1]
+
+
+def subsample(voxels: np.ndarray) -> np.ndarray:
+    """A few thousand evenly spread finite values, sorted."""
+    stride = max(1, round((voxels.size / _INTENSITY_SAMPLES) ** (1 / voxels.ndim)))
+    spread = voxels[tuple(slice(min(stride, n) // 2, None, stride) for n in voxels.shape)]
+    values = spread.astype(np.float32).ravel()
+    return np.sort(values[np.isfinite(values)])
+
+
+def prepare(
+    image: Image, plan: GridPlan, *, around: np.ndarray | None = None, max_voxels: int = 0
+) -> Grid:
+    """The image's working grid. It does not depend on the order or direction of storage.
+
+    Args:
+      image: the image.
+      plan: resolution and intensity normalisation.
+      around: a world point. If given, a grid with more than `max_voxels` in its first level is
+        cut to a window of that many around it.
+      max_voxels: see `around`.
+
+    Raises:
+      InputError: the image is blank, or its field of view is beyond the limit.
+    """
+    voxels, axes = _canonical(image)
+    spacing = np.linalg.norm(axes, axis=0)
+    scale = plan.scale(spacing * voxels.shape)
+    factors = _bin_factors(spacing, voxels.shape, plan.spacing * scale)
+    middle = (np.array(voxels.shape) - 1) / 2
+    voxel_from_work = np.linalg.inv(axes)
+
+    voxels = _finite(voxels)
+    low, high = plan.window or _own_window(voxels, plan.quantiles)
+    first, stop = _content(voxels, low)
+    if around is not None:
+        focus = voxel_from_work @ (around - work_origin(image)) + middle
+        first, stop = _cut(first, stop, focus, spacing, max_voxels * factors[0].prod())
+    # Bins keep their place in the whole image, so a stray voxel far away changes nothing.
+    first -= first % factors.prod(0)
+    if ((stop - first) / factors[0]).prod() > MAX_WORKING_VOXELS:
+        raise InputError(
+            f"the image needs more than {MAX_WORKING_VOXELS:,} working voxels; crop it",
+            "too_large",
+        )
+
+    level = _binned(voxels[tuple(map(slice, first, stop))], factors[0], low)
+    level -= low
+    level *= WHITE / (high - low)
+    levels = [level.clip(0, WHITE, out=level)]
+    for factor in factors[1:]:
+        levels.append(_binned(levels[-1], factor, 0.0))
+
+    shapes = np.array([level.shape for level in levels], np.int32) + 2
+    ends = shapes.prod(1).cumsum()
+    starts = ends - shapes.prod(1)
+    flat = np.zeros(ends[-1], np.uint8)
+    for level, start, end, shape in zip(levels, starts, ends, shapes, strict=True):
+        level += 0.5
+        flat[start:end].reshape(shape)[(slice(1, -1),) * image.dim] = level
+
+    total = factors.cumprod(0)
+    shift = (middle - first - (total - 1) / 2) / total + 1
+    affines = np.concatenate([voxel_from_work / total[..., None], shift[..., None]], -1)
+    return Grid(
+        flat, starts.astype(np.int32), shapes, affines.astype(np.float32), np.asarray(scale, "f4")
+    )
+
+
+def _canonical(image: Image) -> tuple[np.ndarray, np.ndarray]:
+    """A view of the voxels, and their axis vectors, in an order set by those vectors alone."""
+    axes = image.affine[:-1, :-1]
+    leading = abs(axes).argmax(0)
+    signs = np.sign(axes[leading, range(image.dim)]).astype(int)
+    axes = axes * signs
+    order = np.lexsort([*axes, leading])
+    flipped = image.voxels[tuple(slice(None, None, sign) for sign in signs)]
+    return flipped.transpose(order), axes[:, order]
+
+
+def _bin_factors(spacing: np.ndarray, shape: tuple[int, ...], wanted: float) -> np.ndarray:
+    """For each level and axis, how many voxels of the level before make one."""
+    factors, total = [], np.ones(len(spacing), int)
+    for level in range(LEVELS):
+        ratio = np.minimum(wanted * 2**level / spacing, shape) / total
+        factors.append(np.maximum(np.rint(ratio), 1).astype(int))
+        total = total * factors[-1]
+    return np.array(factors)
+
+
+def _finite(voxels: np.ndarray) -> np.ndarray:
+    """Replaces NaN and infinity by a finite neighbour's value, or else by the minimum."""
+    if voxels.dtype.kind != "f" or (good := np.isfinite(voxels)).all():
+        return voxels
+    if not good.any():
+        raise InputError("the image holds no finite value", "blank")
+    filled = np.where(good, voxels, voxels.min(where=good, initial=np.inf))
+    for axis in range(voxels.ndim):
+        values, known = np.moveaxis(filled, axis, 0), np.moveaxis(good, axis, 0)
+        np.copyto(values[1:], values[:-1], where=known[:-1] & ~known[1:])
+    return filled
+
+
+def _own_window(voxels: np.ndarray, quantiles: tuple[float, float]) -> tuple[float, float]:
+    values = subsample(voxels)
+    low = values[int(quantiles[0] * (len(values) - 1))]
+    above = values[values.searchsorted(low, "right") :]
+    high = above[int(quantiles[1] * (len(above) - 1))] if len(above) else voxels.max()
+    return float(low), float(high)
+
+
+def _content(voxels: np.ndarray, low: float) -> tuple[np.ndarray, np.ndarray]:
+    """The index range of the voxels above `low`. All others read as 0, like the outside."""
+    slowest = int(np.abs(voxels.strides).argmax())
+    others = tuple(axis for axis in range(voxels.ndim) if axis != slowest)
+    # Two passes over the voxels, both in memory order, give every axis's profile.
+    projection = voxels.max(slowest, keepdims=True)
+    used = []
+    for axis in range(voxels.ndim):
+        rest = tuple(other for other in range(voxels.ndim) if other != axis)
+        profile = voxels.max(others) if axis == slowest else projection.max(rest)
+        used.append(np.flatnonzero(profile > low))
+    if not used[0].size:
+        raise InputError(f"the image is blank: no value is above {low:g}", "blank")
+    return np.array([index[0] for index in used]), np.array([index[-1] + 1 for index in used])
+
+
+def _cut(
+    first: np.ndarray, stop: np.ndarray, focus: np.ndarray, spacing: np.ndarray, count: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The part of an index range, nearest to a cube around `focus`, with about `count` voxels."""
+    length = stop - first
+    side = (length * spacing).max()
+    while length.prod() > count:
+        side *= 0.95
+        length = np.minimum(length, np.ceil(side / spacing).astype(int))
+    first = np.clip(np.rint(focus - length / 2).astype(int), first, stop - length)
+    return first, first + length
+
+
+def _binned(voxels: np.ndarray, factors: np.ndarray, outside: float) -> np.ndarray:
+    """A new float32 array of block means. Blocks at the far edges are completed with `outside`."""
+    if factors.max() == 1:
+        return voxels.astype(np.float32)
+    for axis, factor in enumerate(factors.tolist()):
+        if factor == 1:
+            continue
+        along = voxels.swapaxes(0, axis)
+        total = along[::factor].astype(np.float32)
+        for phase in range(1, factor):
+            part = along[phase::factor]
+            total[: len(part)] += part
+        total[-1] += -len(along) % factor * outside
+        total *= 1 / factor
+        voxels = total.swapaxes(0, axis)
+    return voxels

@@ -1,0 +1,169 @@
+"""The model folder: `model.json`, and the Orbax checkpoint that it names.
+
+A save adds a checkpoint under a new name and then replaces `model.json` in one rename, so at every
+moment the folder holds a whole model.
+"""
+
+import hashlib
+import json
+import shutil
+import uuid
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from msljax.errors import InputError
+from msljax.io.description import describe, rebuild
+from msljax.io.files import PathLike, check_output, flush, scratch_beside
+from msljax.methods import Model, Recipe
+from msljax.stages import Network
+
+FORMAT_VERSION = 1
+
+_MANIFEST = "model.json"
+_WEIGHTS_PREFIX = "weights-"
+_WEIGHTS_GLOB = _WEIGHTS_PREFIX + "[0-9a-f]" * 32
+_PLAIN_FIELDS = ("method", "seed", "unit", "options", "settings", "validation")
+
+
+def is_model(path: Path) -> bool:
+    """Whether a folder holds a model, whole or not."""
+    return (path / _MANIFEST).is_file()
+
+
+def check_destination(path: PathLike, overwrite: bool) -> None:
+    """Raises `InputError` now if `save` would refuse the path later."""
+    path = Path(path)
+    is_empty_folder = path.is_dir() and not any(path.iterdir())
+    is_ours = any(path.glob(_WEIGHTS_GLOB)) or (
+        is_model(path) and b'"format": "msljax"' in (path / _MANIFEST).read_bytes()
+    )
+    if path.exists() and not is_empty_folder and not is_ours:
+        raise InputError(f"{path} exists and is not a model, so it is kept; choose another name")
+    check_output(path.resolve(), overwrite or is_empty_folder)
+
+
+def save(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
+    """Writes a model folder. If this is interrupted, an earlier model there stays whole.
+
+    Raises:
+      InputError: the path is taken and `overwrite` is false, or it cannot be written.
+    """
+    import orbax.checkpoint as ocp
+
+    check_destination(path, overwrite)
+    path = Path(path).resolve()
+    arrays: dict[str, np.ndarray] = {}
+    weights = _WEIGHTS_PREFIX + uuid.uuid4().hex
+    manifest = {
+        "format": "msljax",
+        "format_version": FORMAT_VERSION,
+        **{name: getattr(model, name) for name in _PLAIN_FIELDS},
+        "dim": model.dim,
+        "landmark_names": model.landmark_names,
+        "grid_plan": describe(model.grid_plan, arrays),
+        "detector": describe(model.detector, arrays),
+        "weights": weights,
+    }
+    with scratch_beside(path) as scratch:
+        draft = scratch / "model"
+        draft.mkdir()
+        with ocp.StandardCheckpointer() as checkpointer:
+            checkpointer.save(draft / weights, arrays)
+        files = sorted(file for file in draft.rglob("*") if file.is_file())
+        manifest["sha256"] = {
+            f.relative_to(draft).as_posix(): _digest(f.read_bytes()) for f in files
+        }
+        manifest["checksum"] = _checksum(manifest)
+        (draft / _MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
+        for file in [*files, draft / _MANIFEST]:
+            flush(file)
+
+        if not path.exists():
+            draft.rename(path)
+            return
+        earlier = list(path.glob(_WEIGHTS_GLOB))
+        (draft / weights).rename(path / weights)
+        (draft / _MANIFEST).replace(path / _MANIFEST)
+        for folder in earlier:
+            shutil.rmtree(folder)
+
+
+def read_manifest(path: PathLike) -> dict[str, Any]:
+    """The content of `model.json`, once it and every file that it lists prove intact."""
+    path = Path(path)
+    if not is_model(path):
+        raise InputError(f"{path} is not a model: it has no {_MANIFEST}; check the path")
+
+    def damaged(what: str) -> InputError:
+        return InputError(f"{path} is damaged: {what}; copy the model again, or train it again")
+
+    try:
+        manifest = json.loads((path / _MANIFEST).read_bytes())
+        if (version := manifest["format_version"]) > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format {version}, and this msljax reads up to {FORMAT_VERSION}; "
+                "upgrade msljax"
+            )
+        if manifest["checksum"] != _checksum(manifest):
+            raise damaged(f"{_MANIFEST} was changed")
+        for name, digest in manifest["sha256"].items():
+            if not (path / name).is_file() or _digest((path / name).read_bytes()) != digest:
+                raise damaged(f"{name} is missing or was changed")
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise damaged(f"it cannot be read ({type(error).__name__}: {error})") from error
+    return dict(manifest)
+
+
+def load(path: PathLike, *, method: Recipe | None = None) -> Model:
+    """Reads a model folder. Nothing that the folder names is imported or run.
+
+    Args:
+      path: the folder.
+      method: the recipe that it was trained with, if that held code of your own.
+
+    Raises:
+      InputError: the model is missing, damaged or of a newer format, or `method` does not fit it.
+    """
+    manifest = read_manifest(path)
+    import orbax.checkpoint as ocp
+
+    with ocp.PyTreeCheckpointer() as checkpointer:
+        arrays = checkpointer.restore(Path(path).resolve() / manifest["weights"])
+    custom = method.custom if method else {}
+    try:
+        detector = rebuild(manifest["detector"], arrays, custom)
+        for stage in detector.stages:
+            if stage.name in custom and isinstance(stage.evaluator, Network):
+                _check_shapes(stage.name, stage.evaluator)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    return Model(
+        **{name: manifest[name] for name in _PLAIN_FIELDS},
+        landmark_names=tuple(manifest["landmark_names"]),
+        grid_plan=rebuild(manifest["grid_plan"], arrays, {}),
+        detector=jax.device_put(detector),
+    )
+
+
+def _check_shapes(stage: str, network: Network) -> None:
+    fresh = jax.eval_shape(network.initialised, jax.random.key(0))
+    wanted, stored = (jax.tree.map(np.shape, n.variables["params"]) for n in (fresh, network))
+    if wanted != stored:
+        raise InputError(
+            f"the recipe's {stage} stage has parameters of shapes {wanted}, but the model's has "
+            f"{stored}; give the recipe that it was trained with"
+        )
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _checksum(manifest: dict[str, Any]) -> str:
+    rest = {name: value for name, value in manifest.items() if name != "checksum"}
+    return _digest(json.dumps(rest, sort_keys=True).encode())

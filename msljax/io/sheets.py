@@ -1,0 +1,116 @@
+"""CSV files as spreadsheets save them and people type them. Knows nothing about boxes."""
+
+import csv
+import dataclasses
+import io
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from msljax.errors import InputError
+from msljax.io.files import check_output, flush, scratch_beside
+
+_DELIMITERS = ",;\t"
+_MAX_TITLE_ROWS = 50
+_FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_EMPTY = ("", "na", "n/a", "#n/a", "nan", "null", "none")
+
+
+def column_name(header: str) -> str:
+    """A header without its letter case and spaces: " Center X" is `center_x`."""
+    return re.sub(r"[\s_]+", "_", header.strip().lower())
+
+
+@dataclasses.dataclass(frozen=True)
+class Sheet:
+    """A table's text.
+
+    Attributes:
+      header: the column titles as written.
+      rows: the cells, by the row number that a spreadsheet shows.
+      delimiter: what separated them.
+    """
+
+    header: list[str]
+    rows: dict[int, list[str]]
+    delimiter: str
+
+
+def read_sheet(path: Path, key_column: str) -> Sheet:
+    """Reads the rows below the first one that has `key_column` among its cells."""
+    try:
+        text = path.read_text("utf-8-sig")
+        found = [_below_header(text, delimiter, key_column) for delimiter in _DELIMITERS]
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; check the path") from error
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise InputError(f'{path}: not UTF-8 text in rows; save it as "CSV UTF-8"') from error
+    sheets = [sheet for sheet in found if sheet]
+    if not sheets:
+        raise InputError(f"{path}: no header row with an `{key_column}` column; add one")
+    return max(sheets, key=lambda sheet: len(sheet.header))
+
+
+def _below_header(text: str, delimiter: str, key_column: str) -> Sheet | None:
+    records = enumerate(
+        csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 1
+    )
+    for number, header in records:
+        if key_column in map(column_name, header):
+            rows = {n: [_unguarded(cell.strip()) for cell in cells] for n, cells in records}
+            filled = {n: cells for n, cells in rows.items() if any(cells)}
+            return Sheet([_unguarded(title.strip()) for title in header], filled, delimiter)
+        if number > _MAX_TITLE_ROWS:
+            break
+    return None
+
+
+def decimal_marks(cells: Iterable[str], delimiter: str) -> str:
+    """The marks that these numeric cells prove to be decimal, not thousands, separators."""
+    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
+    used = {mark for mark in ".," if any(mark in cell for cell in numbers)}
+    if used == {"."} or (used == {","} and delimiter != ","):
+        return used.pop()
+    clear = [cell for cell in numbers if not _MAYBE_THOUSANDS.fullmatch(cell)]
+    proven = {mark for mark in used if any(mark in cell for cell in clear)}
+    return proven.pop() if len(proven) == 1 else ""
+
+
+def parse_number(cell: str, decimal_mark: str) -> float:
+    """The cell's finite number, or NaN if it is empty. Raises `ValueError` with the cause."""
+    text = cell.replace("\N{MINUS SIGN}", "-")
+    if text.lower() in _EMPTY:
+        return math.nan
+    if not _NUMBER.fullmatch(text) or math.isinf(value := float(text.replace(",", "."))):
+        raise ValueError(f"{cell!r} is not a number")
+    if _MAYBE_THOUSANDS.fullmatch(text) and not (decimal_mark and decimal_mark in text):
+        raise ValueError(
+            f"{cell!r} may have a thousands separator; use one decimal mark throughout"
+        )
+    return value
+
+
+def write_sheet(
+    path: Path, header: Sequence[str], rows: Iterable[Mapping[str, str]], *, overwrite: bool
+) -> None:
+    """Writes a table whole or not at all. Text that a spreadsheet would run gets an apostrophe."""
+    check_output(path, overwrite)
+    with scratch_beside(path) as scratch:
+        draft = scratch / path.name
+        with draft.open("w", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(map(_guarded, header))
+            writer.writerows([_guarded(row.get(title, "")) for title in header] for row in rows)
+        flush(draft)
+        draft.replace(path)
+
+
+def _guarded(cell: str) -> str:
+    return f"'{cell}" if _FORMULA_START.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def _unguarded(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA_START.match(cell) else cell

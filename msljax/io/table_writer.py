@@ -1,0 +1,78 @@
+"""Writing a case table."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from msljax.errors import InputError
+from msljax.imaging import Case, Detection, Image
+from msljax.io import columns
+from msljax.io.files import PathLike, check_output
+from msljax.io.sheets import write_sheet
+
+_DECIMALS = 6
+
+
+def write_cases(cases: Iterable[Case], path: PathLike, *, overwrite: bool = False) -> None:
+    """Writes cases or detections as a table, with image paths relative to it.
+
+    An image that is only in memory has no path, so its `image` cell is empty.
+
+    Raises:
+      InputError: the file exists and `overwrite` is false, it cannot be written, or 2D and 3D
+        boxes are mixed.
+    """
+    path = Path(path)
+    check_output(path, overwrite)
+    folder = path.resolve().parent
+    rows = [_row(case, folder) for case in cases]
+    titles = dict.fromkeys(title for row in rows for title in row)
+    if "angle_deg" in titles and "quat_w" in titles:
+        raise InputError(f"{path}: 2D and 3D boxes cannot share a table; write two")
+    first = [t for t in (*columns.KEY, "group", *columns.SPACING) if t in titles or t == "image"]
+    write_sheet(path, list(dict.fromkeys([*first, *titles])), rows, overwrite=overwrite)
+
+
+def _row(case: Case, folder: Path) -> dict[str, str]:
+    row = {"image": "" if isinstance(case.image, Image) else _relative(case.image, folder)}
+    given = {"series": case.series, "frame": case.frame, "group": case.group}
+    row |= {title: str(value) for title, value in given.items() if value is not None}
+    if case.spacing is not None:
+        steps = np.atleast_1d(case.spacing).tolist()
+        titles = ["spacing"] if len(steps) == 1 else columns.vector("spacing", 2)
+        row |= dict(zip(titles, map(repr, steps), strict=True))
+
+    if isinstance(case, Detection):
+        row |= dict.fromkeys(columns.box(case.dim), "")
+        for name in case.landmark_names:
+            row |= dict.fromkeys(columns.vector(f"landmark_{name}", case.dim), "")
+    if case.pose is not None:
+        row |= _numbers(columns.box(case.pose.dim), columns.numbers_from_pose(case.pose))
+    for name, point in case.landmarks.items():
+        row |= _numbers(columns.vector(f"landmark_{name}", len(point)), point)
+
+    if isinstance(case, Detection):
+        confidence = "" if case.confidence is None else f"{case.confidence:.4f}"
+        result = case.unit, confidence, case.status, case.reason, case.message
+        row |= dict(zip(columns.RESULT, result, strict=True))
+    elif case.status:
+        row["status"] = case.status
+    others = {title: str(text) for title, text in case.columns.items() if title not in row}
+    if others.get("mask"):
+        others["mask"] = _relative(others["mask"], folder)
+    return row | others
+
+
+def _numbers(titles: list[str], values: np.ndarray) -> dict[str, str]:
+    rounded = np.asarray(values, float).round(_DECIMALS) + 0.0  # adding 0 turns -0 into 0
+    return dict(zip(titles, map(repr, rounded.tolist()), strict=True))
+
+
+def _relative(file: PathLike, folder: Path) -> str:
+    # The file itself may be a link, whose name the user knows it by; only its folder is resolved.
+    real = Path(file).parent.resolve() / Path(file).name
+    text = Path(os.path.relpath(real, folder) if real.drive == folder.drive else real).as_posix()
+    # With "./" in front, a spreadsheet sees no formula and every program still finds the file.
+    return text if text[0].isalnum() or text[0] in "./_" else f"./{text}"

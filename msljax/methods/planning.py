@@ -1,0 +1,92 @@
+"""Plans made from the training set: resolution, intensities, and what to search."""
+
+import numpy as np
+from jaxtyping import Float
+
+from msljax.geometry import rotations
+from msljax.imaging import GridPlan
+from msljax.methods.survey import Survey
+
+_AIR_HU = -800  # darker than any tissue
+_ZOOM_EVIDENCE = 0.8  # the share of the size spread that may remain if the field of view is used
+_ZOOM_MARGIN = 1.2
+_ROTATION_SAMPLES = 4000
+_MAX_ROTATION_BLUR = np.radians(15)
+
+
+def is_calibrated(survey: Survey) -> bool:
+    """Whether the images look like CT in Hounsfield units: nearly all hold air, below tissue."""
+    has_air = [g.darkest < _AIR_HU and g.near_object[1] < 20 * -_AIR_HU for g in survey.glances]
+    return bool(np.mean(has_air) > 0.8)
+
+
+def plan_grid(survey: Survey, voxels_per_side: float, calibrated: bool) -> GridPlan:
+    """A resolution that follows the object's size, and an intensity normalisation.
+
+    Where the operator zooms to fit the object, as in ultrasound, the field of view tells much of
+    its size. The plan then follows the field of view.
+    """
+    side = np.log(survey.pose.size).mean(1)
+    view = np.array([np.log(g.field_of_view).mean() for g in survey.glances])
+    centred = view - view.mean()
+    exponent = float(np.clip(centred @ side / max(centred @ centred, 1e-9), 0, 1))
+    if (side - exponent * view).std() >= _ZOOM_EVIDENCE * side.std():
+        exponent = 0.0
+    scales = np.exp(side - side.mean())
+    window = None
+    if calibrated:
+        ranges = np.array([g.near_object for g in survey.glances])
+        low, high = np.nanquantile(ranges[:, 0], 0.1), np.nanmedian(ranges[:, 1])
+        window = float(low), float(max(high, low + 1e-3))
+    return GridPlan(
+        spacing=float(np.exp(side.mean()) / voxels_per_side),
+        window=window,
+        field_of_view=float(np.exp(view.mean())),
+        zoom_exponent=exponent,
+        scale_range=(float(scales.min() / _ZOOM_MARGIN), float(scales.max() * _ZOOM_MARGIN)),
+    )
+
+
+def sizes_at_unit_scale(survey: Survey, plan: GridPlan) -> Float[np.ndarray, "cases dim"]:
+    """The box sizes, without what the field of view explains."""
+    scales = np.array([plan.scale(g.field_of_view) for g in survey.glances])
+    return np.asarray(survey.pose.size) / scales[:, None]
+
+
+def size_factors(sizes: Float[np.ndarray, "cases dim"], ratio: float) -> Float[np.ndarray, " n"]:
+    """Multiples of the mean size, at most `ratio` apart, that span the training sizes."""
+    side = np.log(sizes).mean(1)
+    low, high = np.quantile(side - side.mean(), [0.02, 0.98])
+    count = max(1, int(np.ceil((high - low) / np.log(ratio))))
+    return np.exp(low + (high - low) * (np.arange(count) + 0.5) / count)
+
+
+def turn_spread(survey: Survey) -> Float[np.ndarray, " freedom"]:
+    """How much the boxes turn about each of their own axes, in radians."""
+    if survey.any_rotation:
+        return np.full(rotations.freedom(survey.dim), np.pi)
+    turns = np.asarray(survey.pose.rotation)
+    return np.sqrt((rotations.to_vector(rotations.mean(turns).T @ turns) ** 2).mean(0))
+
+
+def likely_rotations(survey: Survey) -> Float[np.ndarray, "samples dim dim"]:
+    """Samples of the orientations to expect: those of the training boxes, blurred, or all."""
+    # The samples are quadrature points, so they do not follow the training seed.
+    rng, dim = np.random.default_rng(0), survey.dim
+    if survey.any_rotation:
+        if dim == 2:
+            return np.asarray(rotations.from_vector(np.radians(np.arange(360.0))[:, None]))
+        return np.asarray(rotations.from_quaternion(rng.normal(size=(_ROTATION_SAMPLES, 4))))
+    turns = np.asarray(survey.pose.rotation)
+    turns = turns[np.arange(max(_ROTATION_SAMPLES, len(turns))) % len(turns)]
+    blur = np.minimum(turn_spread(survey), _MAX_ROTATION_BLUR)
+    return turns @ rotations.from_vector(rng.uniform(-blur, blur, (len(turns), len(blur))))
+
+
+def plan_rotations(
+    likely: Float[np.ndarray, "samples dim dim"], radius: float, most: int
+) -> tuple[Float[np.ndarray, "turns dim dim"], float]:
+    """At most `most` rotations that cover the likely ones, and the radius that this needed."""
+    while len(turns := rotations.cover(likely, min(radius, np.pi))) > most and radius < np.pi:
+        radius *= 1.1
+    return turns[:most], radius

@@ -1,0 +1,44 @@
+"""What a method has to provide."""
+
+from collections.abc import Generator, Mapping
+from typing import Any, NamedTuple, Protocol
+
+import jax
+
+from msljax.imaging import GridPlan
+from msljax.methods.model import Detector
+from msljax.methods.survey import Survey
+from msljax.stages import TrainingSet
+
+
+class Progress(NamedTuple):
+    """What training is doing, and the share of its work that is done."""
+
+    task: str
+    done: float
+
+
+class Recipe(Protocol):
+    """A method: which stages there are and how to train them.
+
+    Settings are the recipe's own frozen dataclass; see `msljax.methods.settings`.
+    """
+
+    @property
+    def name(self) -> str:
+        """Recorded in the model."""
+
+    @property
+    def custom(self) -> Mapping[str, Mapping[str, Any]]:
+        """The user's own code by stage name and field, which a saved model cannot hold."""
+
+    def defaults(self, survey: Survey) -> Any:
+        """The settings before the user's overrides."""
+
+    def grid_plan(self, survey: Survey, settings: Any) -> GridPlan:
+        """How images become working grids."""
+
+    def fit(
+        self, key: jax.Array, survey: Survey, settings: Any, data: TrainingSet
+    ) -> Generator[Progress, None, Detector]:
+        """Trains, yielding after each chunk of work."""

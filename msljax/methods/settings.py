@@ -1,0 +1,75 @@
+"""Nested settings dataclasses as flat `stage.field` names, for listing and overriding."""
+
+import dataclasses
+import difflib
+import math
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from msljax.errors import InputError
+
+T = TypeVar("T")
+
+
+def setting(default: Any = dataclasses.MISSING, *, low: float = 0, high: float = math.inf) -> Any:
+    """A dataclass field whose overrides must lie from `low` to `high`."""
+    return dataclasses.field(default=default, metadata={"range": (low, high)})
+
+
+def flattened(settings: Any, prefix: str = "") -> dict[str, Any]:
+    """Every setting by its dotted name."""
+    flat = {}
+    for field in dataclasses.fields(settings):
+        value = getattr(settings, field.name)
+        if dataclasses.is_dataclass(value):
+            flat |= flattened(value, f"{prefix}{field.name}.")
+        else:
+            flat[prefix + field.name] = value
+    return flat
+
+
+def overridden(settings: T, changes: Mapping[str, Any]) -> T:
+    """The settings with some changed. A value may be text, as typed on a command line.
+
+    Raises:
+      InputError: a name is unknown, or a value is of the wrong kind or out of range.
+    """
+    known = flattened(settings)
+    for name, value in changes.items():
+        if name not in known:
+            hint = "".join(f"did you mean {n}? " for n in difflib.get_close_matches(name, known, 1))
+            raise InputError(f"unknown setting {name!r}; {hint}`msljax info MODEL` lists them all")
+        settings = _replaced(settings, name.split("."), name, value)
+    return settings
+
+
+def as_text(value: Any) -> str:
+    """A value in the form that `overridden` reads."""
+    return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+
+
+def _replaced(settings: Any, path: list[str], name: str, value: Any) -> Any:
+    old = getattr(settings, path[0])
+    if path[1:]:
+        return dataclasses.replace(settings, **{path[0]: _replaced(old, path[1:], name, value)})
+    rules = next(f.metadata for f in dataclasses.fields(settings) if f.name == path[0])
+    return dataclasses.replace(settings, **{path[0]: _parsed(as_text(value), old, rules, name)})
+
+
+def _parsed(text: str, like: Any, rules: Mapping[str, Any], name: str) -> Any:
+    if isinstance(like, tuple):
+        return tuple(_parsed(part, like[0], rules, name) for part in text.split(","))
+    if isinstance(like, str):
+        if text not in rules["choices"]:
+            raise InputError(f"{name} is one of {', '.join(rules['choices'])}, not {text!r}")
+        return text
+    low, high = rules.get("range", (0, math.inf))
+    try:
+        number = type(like)(text)
+    except ValueError:
+        number = math.nan
+    if not (math.isfinite(number) and low <= number <= high):
+        kind = "a whole number" if isinstance(like, int) else "a number"
+        limits = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise InputError(f"{name} takes {kind} {limits}, not {text!r}")
+    return number

@@ -1,0 +1,57 @@
+"""What passes from stage to stage."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Bool, Float
+
+from msljax.geometry import Array, Pose
+
+
+class Evaluation(NamedTuple):
+    """An evaluator's answer for a batch of hypotheses.
+
+    Attributes:
+      score: higher is better.
+      step: the correction to each pose, for `Pose.moved`, if there is one.
+      landmarks: in the box frame of the uncorrected hypothesis, if there are any.
+    """
+
+    score: Float[Array, " poses"]
+    step: Float[Array, "poses parameters"] | None = None
+    landmarks: Float[Array, "poses landmarks dim"] | None = None
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Candidates:
+    """The survivors of a stage, best first, in the working frame.
+
+    Attributes:
+      pose: the boxes.
+      landmarks: the landmarks found with each box.
+      score: what they were ranked by; -inf marks padding.
+      history: the score that each evaluator so far gave them or their ancestors.
+    """
+
+    pose: Pose
+    landmarks: Float[Array, "*batch landmarks dim"]
+    score: Float[Array, "*batch"]
+    history: Float[Array, "*batch stages"]
+
+    @classmethod
+    def from_poses(cls, poses: Pose) -> "Candidates":
+        """Unscored candidates, to start a search from."""
+        count, dim = poses.center.shape
+        return cls(poses, jnp.zeros((count, 0, dim)), jnp.zeros(count), jnp.zeros((count, 0)))
+
+    @property
+    def valid(self) -> Bool[Array, "*batch"]:
+        """False for padding, where a stage had fewer hypotheses than it may keep."""
+        return self.score > -jnp.inf
+
+    def __getitem__(self, index: Any) -> "Candidates":
+        """Indexes the leading batch axes."""
+        return jax.tree.map(lambda leaf: leaf[index], self)

@@ -1,0 +1,45 @@
+"""From a stage's survivors to one answer."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Bool
+
+from msljax.geometry import Array, Pose, corner_distance, relabelled_like
+from msljax.geometry.arrays import norm
+from msljax.stages.candidates import Candidates
+
+
+def neighbours(poses: Pose, radius: float) -> Bool[Array, "poses poses"]:
+    """Entry (i, j) says whether j's corners are within `radius` diagonals of i's."""
+    return corner_distance(poses[:, None], poses[None]) < radius * norm(poses.size)[:, None]
+
+
+def cluster(candidates: Candidates, radius: float, *, undirected: bool = False) -> Candidates:
+    """The weighted mean of the neighbourhood with the most support, without a batch axis.
+
+    Weights are the softmax of the scores. Averaging makes the answer finer than any one candidate,
+    and keeps it from jumping when rounding swaps two near ties.
+
+    Args:
+      candidates: the last stage's survivors.
+      radius: of a neighbourhood, as a share of the box's diagonal.
+      undirected: boxes that differ only in the naming of their axes are the same.
+    """
+    candidates = jax.tree.map(jnp.asarray, candidates)
+    poses = candidates.pose
+    if undirected:
+        poses = relabelled_like(poses, poses[0])
+    members = neighbours(poses, radius) * jax.nn.softmax(candidates.score)
+    best = members.sum(1).argmax()
+    weights = members[best] / members[best].sum()
+
+    def mean(values: Array) -> jax.Array:
+        along = weights.reshape(-1, *(1,) * (values.ndim - 1))
+        return jnp.where(along > 0, along * values, 0).sum(0)
+
+    return Candidates(
+        poses[best].moved(mean(poses[best].step_to(poses))),
+        mean(candidates.landmarks),
+        mean(candidates.score),
+        mean(candidates.history),
+    )

@@ -1,0 +1,75 @@
+"""The evaluator that scores and corrects poses with a Flax network on a sampling pattern."""
+
+import dataclasses
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Bool, Float
+
+from msljax.classifiers import Predictor, Variables, Votes, standardised, with_masks
+from msljax.features import Features
+from msljax.geometry import Array, Pose
+from msljax.imaging import Grid
+from msljax.stages.candidates import Evaluation
+
+_STATIC = {"static": True}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Network:
+    """Pose batch to samples to scores, corrections and landmarks.
+
+    Attributes:
+      features: samples the pattern under each pose.
+      trunk: embeds the samples; see `msljax.classifiers.networks`.
+      standardise: whether each pose's samples are standardised first. Calibrated ones are only
+        centred on mid-grey.
+      points: the pattern, in the box frame.
+      step_unit: the correction that an output of 1 stands for; 0 leaves a parameter alone.
+      landmark_mean: each landmark's usual place in the box frame.
+      landmark_unit: the distance from there that an output of 1 stands for.
+      variables: the parameters and masks; empty until `initialised`.
+    """
+
+    features: Features = dataclasses.field(metadata=_STATIC)
+    trunk: nn.Module = dataclasses.field(metadata=_STATIC)
+    standardise: bool = dataclasses.field(metadata=_STATIC)
+    points: Float[Array, "points dim"]
+    step_unit: Float[Array, " parameters"]
+    landmark_mean: Float[Array, "landmarks dim"]
+    landmark_unit: Float[Array, "landmarks dim"]
+    variables: Variables = dataclasses.field(default_factory=dict)
+
+    @property
+    def predictor(self) -> Predictor:
+        """The whole Flax module."""
+        return Predictor(self.trunk, self.step_unit.size + self.landmark_mean.size)
+
+    def __call__(self, grid: Grid, poses: Pose) -> Evaluation:
+        """Evaluates a batch of poses. With linear interpolation it is differentiable in them."""
+        score, values = self.votes(self.features(grid, poses, self.points)).pooled()
+        steps, places = values[:, : self.step_unit.size], values[:, self.step_unit.size :]
+        places = places.reshape(len(score), *self.landmark_mean.shape)
+        return Evaluation(
+            score, steps * self.step_unit, self.landmark_mean + places * self.landmark_unit
+        )
+
+    def votes(self, samples: jax.Array, kept: Bool[Array, " points"] | None = None) -> Votes:
+        """The network's raw outputs. `kept` marks the points that pruning has left so far."""
+        samples = standardised(samples, kept) if self.standardise else 4 * samples - 2
+        votes = self.predictor.apply({"params": self.variables["params"]}, samples)
+        assert isinstance(votes, Votes)
+        return votes
+
+    def initialised(self, key: jax.Array) -> "Network":
+        """The network with fresh parameters, all kept."""
+        dim = self.points.shape[-1]
+
+        def fresh(key: jax.Array) -> Variables:
+            pose = Pose(jnp.zeros((1, dim)), jnp.eye(dim)[None], jnp.ones((1, dim)))
+            like = jax.eval_shape(self.features, Grid.placeholder(dim), pose, self.points)
+            return self.predictor.init(key, jnp.zeros(like.shape))["params"]
+
+        return dataclasses.replace(self, variables=with_masks(jax.jit(fresh)(key)))

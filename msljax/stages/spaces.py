@@ -1,0 +1,117 @@
+"""Hypothesis spaces: how a stage expands its predecessor's survivors.
+
+A space is implicit. It numbers its hypotheses and builds those that it is asked for, so a stage
+can work through a million of them in chunks.
+"""
+
+import dataclasses
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float, Int
+
+from msljax.geometry import Array, Pose
+from msljax.geometry.arrays import matmul, norm, transpose
+from msljax.imaging import Grid
+
+
+class Space(Protocol):
+    """A pytree that enumerates hypotheses."""
+
+    def count(self, grid: Grid, parents: Pose) -> int | Int[jax.Array, ""]:
+        """How many there are: an `int`, or an array if that depends on the image."""
+
+    def hypotheses(
+        self, grid: Grid, parents: Pose, index: Int[Array, " poses"]
+    ) -> tuple[Pose, Int[Array, " poses"]]:
+        """The hypotheses with these numbers, and the number of each one's parent."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Positions:
+    """Each parent's orientation and size, at every site of a lattice over the image.
+
+    The lattice follows the image's own axes and passes through the working frame's origin.
+    Its step and the sizes are multiplied by the grid's `scale`.
+
+    Attributes:
+      step: the distance between sites.
+    """
+
+    step: float = dataclasses.field(metadata={"static": True})
+
+    def _lattice(self, grid: Grid) -> tuple[Array, Array, Array]:
+        """The lattice's basis as rows, its first site in that basis, and its shape."""
+        affine = jnp.asarray(grid.voxel_from_work)[0]
+        axes = transpose(_inverse(affine[:, :-1]))
+        voxels_per_step = self.step * grid.scale / norm(axes)
+        first = jnp.round((1 - affine[:, -1]) / voxels_per_step)
+        last = jnp.round((grid.shape[0] - 2 - affine[:, -1]) / voxels_per_step)
+        return axes * voxels_per_step[:, None], first, (last - first + 1).astype(jnp.int32)
+
+    def count(self, grid: Grid, parents: Pose) -> Int[jax.Array, ""]:
+        """Sites times parents."""
+        return jnp.prod(self._lattice(grid)[2]) * len(parents.center)
+
+    def hypotheses(
+        self, grid: Grid, parents: Pose, index: Int[Array, " poses"]
+    ) -> tuple[Pose, Int[Array, " poses"]]:
+        """Sites run in the image's storage order, so neighbours read neighbouring memory."""
+        basis, first, shape = self._lattice(grid)
+        rest, parent = jnp.divmod(index, len(parents.center))
+        site = []
+        for axis in reversed(range(parents.dim)):
+            rest, along = jnp.divmod(rest, shape[axis])
+            site.append(along)
+        center = matmul(jnp.stack(site[::-1], -1) + first, basis)
+        return Pose(center, parents.rotation[parent], parents.size[parent] * grid.scale), parent
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Orientations:
+    """Each parent's position and size, under each of the given rotations."""
+
+    rotations: Float[Array, "turns dim dim"]
+
+    def count(self, grid: Grid, parents: Pose) -> int:
+        """Parents times rotations."""
+        return len(parents.center) * len(self.rotations)
+
+    def hypotheses(
+        self, grid: Grid, parents: Pose, index: Int[Array, " poses"]
+    ) -> tuple[Pose, Int[Array, " poses"]]:
+        """Rotations run fastest."""
+        parent, turn = jnp.divmod(index, len(self.rotations))
+        rotation = jnp.asarray(self.rotations)[turn]
+        return Pose(parents.center[parent], rotation, parents.size[parent]), parent
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Steps:
+    """Each parent moved by each of the given steps (see `Pose.moved`): other sizes, for example."""
+
+    steps: Float[Array, "steps parameters"]
+
+    def count(self, grid: Grid, parents: Pose) -> int:
+        """Parents times steps."""
+        return len(parents.center) * len(self.steps)
+
+    def hypotheses(
+        self, grid: Grid, parents: Pose, index: Int[Array, " poses"]
+    ) -> tuple[Pose, Int[Array, " poses"]]:
+        """Steps run fastest."""
+        parent, step = jnp.divmod(index, len(self.steps))
+        return parents[parent].moved(jnp.asarray(self.steps)[step]), parent
+
+
+def _inverse(matrix: Float[Array, "dim dim"]) -> Float[Array, "dim dim"]:
+    """By cofactors, in full precision on every backend."""
+    if len(matrix) == 2:
+        cofactors = matrix[::-1, ::-1] * jnp.array([[1, -1], [-1, 1]])
+    else:
+        cofactors = jnp.cross(jnp.roll(matrix, -1, 0), jnp.roll(matrix, -2, 0))
+    return transpose(cofactors) / (matrix[0] * cofactors[0]).sum()

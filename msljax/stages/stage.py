@@ -1,0 +1,135 @@
+"""A stage expands candidates, evaluates them and keeps the best; a search chains stages."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Int
+
+from msljax.geometry import Array, Pose
+from msljax.imaging import Grid
+from msljax.stages.candidates import Candidates, Evaluation
+from msljax.stages.clustering import neighbours
+from msljax.stages.spaces import Space
+
+_STATIC = {"static": True}
+
+
+class Evaluator(Protocol):
+    """A pytree that scores poses. It does its own sampling."""
+
+    def __call__(self, grid: Grid, poses: Pose) -> Evaluation:
+        """Scores a batch of poses on one image."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Stage:
+    """One step of a search.
+
+    Attributes:
+      name: for people, and for a recipe to find the stage by.
+      space: expands the candidates into hypotheses.
+      evaluator: scores the hypotheses, and may correct them.
+      keep: how many survive.
+      pool: how many of the best are looked at when choosing survivors that are apart.
+      separation: one that ends within this share of the diagonal from a better one survives only
+        if places are left. Corrected neighbours land on one spot and would crowd out rivals.
+      passes: survivors are evaluated and corrected this many times in all.
+      inherit: the share of the parent's score that counts toward the ranking.
+      chunk: how many hypotheses are evaluated at once.
+    """
+
+    name: str = dataclasses.field(metadata=_STATIC)
+    space: Space
+    evaluator: Evaluator
+    keep: int = dataclasses.field(metadata=_STATIC)
+    pool: int = dataclasses.field(default=0, metadata=_STATIC)
+    separation: float = dataclasses.field(default=0.0, metadata=_STATIC)
+    passes: int = dataclasses.field(default=1, metadata=_STATIC)
+    inherit: float = dataclasses.field(default=0.0, metadata=_STATIC)
+    chunk: int = dataclasses.field(default=1024, metadata=_STATIC)
+
+
+def search(stages: Sequence[Stage], grid: Grid, start: Candidates) -> tuple[Candidates, ...]:
+    """Runs the stages in turn on one image, from `start`, and returns each one's survivors."""
+    survivors = [start]
+    for stage in stages:
+        survivors.append(run_stage(stage, grid, survivors[-1]))
+    return tuple(survivors[1:])
+
+
+def run_stage(stage: Stage, grid: Grid, parents: Candidates) -> Candidates:
+    """The stage's survivors among the hypotheses that `parents` expand into, best first."""
+    parents = jax.tree.map(jnp.asarray, parents)
+    index, rank, evaluation = _best_hypotheses(stage, grid, parents)
+    poses, parent = stage.space.hypotheses(grid, parents.pose, index)
+    history = jnp.concatenate([parents.history[parent], evaluation.score[:, None]], -1)
+    found = _corrected(Candidates(poses, parents.landmarks[parent], rank, history), evaluation)
+
+    if len(index) > stage.keep:
+        crowded = jnp.tril(neighbours(found.pose, stage.separation), -1).any(1)
+        chosen = jnp.argsort(crowded.astype(int) + 2 * ~found.valid, stable=True)[: stage.keep]
+        found = found[jnp.sort(chosen)]
+    if stage.passes == 1:
+        return found
+
+    def again(_: int, found: Candidates) -> Candidates:
+        evaluation = stage.evaluator(grid, found.pose)
+        rank = _ranked(found.score - found.history[:, -1] + evaluation.score, found.valid)
+        history = jnp.asarray(found.history).at[:, -1].set(evaluation.score)
+        return _corrected(dataclasses.replace(found, score=rank, history=history), evaluation)
+
+    found = jax.lax.fori_loop(1, stage.passes, again, found)
+    return found[jax.lax.top_k(found.score, len(found.score))[1]]
+
+
+def _best_hypotheses(
+    stage: Stage, grid: Grid, parents: Candidates
+) -> tuple[Int[Array, " best"], Array, Evaluation]:
+    """The numbers, ranks and evaluations of the best hypotheses, by a running top k."""
+    count = stage.space.count(grid, parents.pose)
+    wanted = max(stage.keep, stage.pool)
+
+    def evaluate(index: jax.Array) -> tuple[Array, Array, Evaluation]:
+        real = jnp.minimum(index, count - 1)
+        poses, parent = stage.space.hypotheses(grid, parents.pose, real)
+        evaluation = stage.evaluator(grid, poses)
+        rank = evaluation.score
+        if stage.inherit:
+            rank += stage.inherit * parents.score[parent]
+        return real, _ranked(rank, (index < count) & parents.valid[parent]), evaluation
+
+    def top(entries: tuple[Array, Array, Evaluation]) -> tuple[Array, Array, Evaluation]:
+        order = jax.lax.top_k(entries[1], min(wanted, len(entries[1])))[1]
+        return jax.tree.map(lambda leaf: leaf[order], entries)
+
+    if isinstance(count, int) and count <= stage.chunk:
+        return top(evaluate(jnp.arange(count)))
+
+    def merge(
+        chunk: jax.Array, best: tuple[Array, Array, Evaluation]
+    ) -> tuple[Array, Array, Evaluation]:
+        new = top(evaluate(chunk * stage.chunk + jnp.arange(stage.chunk)))
+        return top(jax.tree.map(lambda *leaves: jnp.concatenate(leaves), best, new))
+
+    index, rank, evaluation = jax.tree.map(
+        lambda like: jnp.zeros(like.shape, like.dtype), jax.eval_shape(evaluate, jnp.arange(wanted))
+    )
+    chunks = (count + stage.chunk - 1) // stage.chunk
+    return jax.lax.fori_loop(0, chunks, merge, (index, rank - jnp.inf, evaluation))
+
+
+def _ranked(score: Array, valid: Array) -> jax.Array:
+    """`top_k` would put NaN first."""
+    return jnp.where(valid & ~jnp.isnan(score), score, -jnp.inf)
+
+
+def _corrected(found: Candidates, evaluation: Evaluation) -> Candidates:
+    if evaluation.landmarks is not None:
+        found = dataclasses.replace(found, landmarks=found.pose.from_box(evaluation.landmarks))
+    if evaluation.step is not None:
+        found = dataclasses.replace(found, pose=found.pose.moved(evaluation.step))
+    return found

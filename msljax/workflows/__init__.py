@@ -1,0 +1,1 @@
+"""The public verbs, which join the pure layers to files and progress."""

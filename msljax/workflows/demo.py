@@ -1,0 +1,61 @@
+"""The whole path on phantoms: make files, train, detect, score and draw."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import PIL.Image
+
+from msljax.imaging import Case
+from msljax.io.files import check_output
+from msljax.io.images import image_of
+from msljax.io.model_folder import save
+from msljax.io.table_writer import write_cases
+from msljax.methods import Progress
+from msljax.workflows.detection import detect_all
+from msljax.workflows.drawing import draw_comparison
+from msljax.workflows.evaluation import evaluate
+from msljax.workflows.phantoms import phantoms
+from msljax.workflows.training import train
+
+_CASES = {2: {"train": 300, "test": 60}, 3: {"train": 150, "test": 24}}
+_EFFORT = 0.25  # phantoms are easier than scans, and a demo should be short
+_DRAWN = 12
+
+
+def run_demo(
+    folder: Path, dim: int, *, overwrite: bool, progress: Callable[[Progress], None]
+) -> dict[str, Any]:
+    """Fills `folder` with images, tables, a model and `boxes.png`; returns the test errors."""
+    for name in ("images", "train.csv", "test.csv", "model", "found.csv", "boxes.png"):
+        check_output(folder / name, overwrite)
+    (folder / "images").mkdir(exist_ok=True)
+    parts = {}
+    for seed, (part, count) in enumerate(_CASES[dim].items()):
+        progress(Progress("making phantoms", seed / 2))
+        made = enumerate(phantoms(count, dim=dim, seed=seed))
+        parts[part] = [stored(case, folder / "images" / f"{part}_{n:03}") for n, case in made]
+        write_cases(parts[part], folder / f"{part}.csv", overwrite=overwrite)
+
+    model = train(
+        parts["train"], any_rotation=True, settings={"effort": _EFFORT}, progress=progress
+    )
+    save(model, folder / "model", overwrite=overwrite)
+    found = list(detect_all(model, parts["test"]))
+    write_cases(found, folder / "found.csv", overwrite=overwrite)
+    draw_comparison(parts["test"][:_DRAWN], found[:_DRAWN], folder / "boxes.png")
+    return evaluate(parts["test"], found)
+
+
+def stored(case: Case, stem: Path) -> Case:
+    """Writes a phantom as PNG or NIfTI, and returns the case that names the file."""
+    image = image_of(case)
+    if image.dim == 2:
+        PIL.Image.fromarray(image.voxels.T).save(path := stem.with_suffix(".png"))
+        return dataclasses.replace(case, image=path, spacing=float(image.spacing[0]))
+    nibabel.save(
+        nibabel.Nifti1Image(image.voxels, image.affine), path := stem.with_suffix(".nii.gz")
+    )
+    return dataclasses.replace(case, image=path)

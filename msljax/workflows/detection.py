@@ -1,0 +1,155 @@
+"""Finding the object in images."""
+
+import collections
+import concurrent.futures
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from msljax.errors import InputError
+from msljax.geometry import Pose
+from msljax.imaging import Case, Detection, Grid, Image, Spacing, prepare, work_origin
+from msljax.io.files import PathLike
+from msljax.io.images import frame_count, image_of
+from msljax.methods import Detector, Model
+from msljax.methods.model import padded
+
+Source: TypeAlias = Image | Case | PathLike
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def detect(model: Model, image: Source, *, spacing: Spacing | None = None) -> Detection:
+    """Finds the object in one image. The first call compiles, which takes a few seconds.
+
+    Args:
+      model: from `train` or `load`.
+      image: an `Image`, a path, or a `Case`, whose labels are ignored.
+      spacing: mm per pixel, for a file that holds none.
+
+    Raises:
+      InputError: the image is unreadable, or its dimension or unit is not the model's.
+    """
+    case = _as_case(image, spacing)
+    voxels = image_of(case)
+    try:
+        _check_kind(model, voxels)
+        grid = padded(prepare(voxels, model.grid_plan))
+    except InputError as error:
+        if error.reason == "blank":
+            return _result(model, case, status="absent", reason="blank", message=str(error))
+        raise InputError(f"{case.name}: {error}", error.reason) from None
+
+    dim, origin = model.dim, work_origin(voxels)
+    rows = np.asarray(_answer(model.detector, grid), float)
+    # float32 leaves the axes 1e-7 from orthonormal; one Newton step restores that in float64.
+    axes = rows[3 : 3 + dim]
+    rotation = 1.5 * axes - 0.5 * axes @ axes.T @ axes
+    return _result(
+        model,
+        case,
+        status="ok",
+        pose=Pose(rows[0] + origin, rotation, rows[1]),
+        landmarks=dict(zip(model.landmark_names, rows[3 + dim :] + origin, strict=True)),
+        confidence=float(rows[2, 0]),
+    )
+
+
+def detect_all(
+    model: Model, images: Iterable[Source], *, spacing: Spacing | None = None
+) -> Iterator[Detection]:
+    """Finds the object in each image, and in each frame of a cine, streaming and in order.
+
+    An image that `detect` would refuse gives a result with the status "error".
+    """
+    if isinstance(images, str | os.PathLike | Image | Case):
+        images = [images]
+
+    def attempt(case: Case) -> Detection:
+        try:
+            return detect(model, case)
+        except InputError as error:
+            # The row names the file already, and a table should not carry this machine's paths.
+            message = str(error).replace(f"{case.name}: ", "").replace(f"{case.image}: ", "")
+            return _result(model, case, status="error", reason=error.reason, message=message)
+
+    frames = (frame for image in images for frame in _frames(_as_case(image, spacing)))
+    return map_ahead(attempt, frames)
+
+
+def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`map` on a few threads, holding only a few items at a time."""
+    workers = min(os.cpu_count() or 1, 4)
+    with concurrent.futures.ThreadPoolExecutor(workers) as pool:
+        waiting: collections.deque[concurrent.futures.Future[R]] = collections.deque()
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > 2 * workers:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+
+@jax.jit
+def _answer(detector: Detector, grid: Grid) -> jax.Array:
+    """Centre, size, confidence, rotation and landmarks as rows, to be fetched in one transfer."""
+    found = detector(grid)
+    confidence = jnp.full(found.pose.dim, jax.nn.sigmoid(found.history[-1]))
+    vectors = jnp.stack([found.pose.center, found.pose.size, confidence])
+    return jnp.concatenate([vectors, found.pose.rotation, found.landmarks])
+
+
+def _as_case(source: Source, spacing: Spacing | None) -> Case:
+    if not isinstance(source, Image | Case | str | os.PathLike):
+        raise InputError(
+            f"expected an Image, a Case or a path, not {type(source).__name__}; "
+            "wrap an array in msljax.Image or Image.from_pixels"
+        )
+    if not isinstance(source, Case):
+        return Case(source, spacing=spacing)
+    return source if source.spacing is not None else dataclasses.replace(source, spacing=spacing)
+
+
+def _frames(case: Case) -> list[Case]:
+    if isinstance(case.image, Image) or case.frame is not None:
+        return [case]
+    try:
+        count = frame_count(case.image)
+    except InputError:
+        return [case]  # detection meets the same error, and reports it in the case's row
+    return [case] if count <= 1 else [dataclasses.replace(case, frame=n) for n in range(count)]
+
+
+def _check_kind(model: Model, image: Image) -> None:
+    if image.dim != model.dim:
+        raise InputError(
+            f"the image is {image.dim}D and the model is {model.dim}D; use a {image.dim}D model",
+            "wrong_dimension",
+        )
+    if image.unit != model.unit:
+        remedy = (
+            "the model works in mm and the image has no spacing; give it with --spacing"
+            if model.unit == "mm"
+            else "the model works in pixels and the image is in mm; leave out --spacing, or train with it"
+        )
+        raise InputError(remedy, "wrong_unit")
+
+
+def _result(model: Model, case: Case, **answer: Any) -> Detection:
+    return Detection(
+        case.image,
+        group=case.group,
+        spacing=case.spacing,
+        series=case.series,
+        frame=case.frame,
+        columns=case.columns,
+        unit=model.unit,
+        dim=model.dim,
+        landmark_names=model.landmark_names,
+        **answer,
+    )

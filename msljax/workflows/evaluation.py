@@ -1,0 +1,141 @@
+"""Errors of detections against labels."""
+
+import collections
+import operator
+import os
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from msljax.errors import InputError
+from msljax.geometry import MISS_SHARE, Pose, corner_distance, relabelled_like, rotations, stack
+from msljax.imaging import Case, Detection
+from msljax.io.files import PathLike
+from msljax.io.table_reader import read_cases
+
+Key: TypeAlias = Callable[[Case], Hashable]
+
+
+def evaluate(
+    truth: PathLike | Iterable[Case], found: PathLike | Iterable[Case], *, undirected: bool = False
+) -> dict[str, Any]:
+    """Matches answers to labelled cases by image, series and frame, and summarises the errors.
+
+    A missing or invalid answer is a miss, with the true box's diagonal as each distance and 180°
+    as its angle.
+
+    Args:
+      truth: a case table, or cases. Those without a box are left out.
+      found: a table of detections, or detections.
+      undirected: any relabelling of a box's axes is the same box.
+
+    Returns:
+      `cases`, `misses` and `unanswered` (counts), `unit`, and the `mean`, `std`, `median` and
+      `worst10` (the mean of the worst tenth) of `center`, `corner`, `angle` (degrees), `size` (the
+      mean over the sides) and each entry of `landmarks`.
+
+    Raises:
+      InputError: a key is repeated, no key matches, or the dimensions or units differ.
+    """
+    true_cases, true_name = _cases(truth, "the labels", strict=True)
+    answers, found_name = _cases(found, "the detections", strict=False)
+    true_cases = [case for case in true_cases if case.pose is not None]
+    if not true_cases:
+        raise InputError(f"{true_name} has no row with a box; give the labelled table first")
+
+    own: Key = operator.attrgetter("key")
+    keys = [(own, own)]
+    if isinstance(truth, str | os.PathLike) and isinstance(found, str | os.PathLike):
+        # A table that was moved away from its images still names them as the other does.
+        keys.append((_key_within(truth), _key_within(found)))
+    for true_key, found_key in keys:
+        by_key = _unique(answers, found_key, found_name)
+        matched = [by_key.get(key) for key in _unique(true_cases, true_key, true_name)]
+        if any(matched):
+            return summarise(true_cases, matched, undirected=undirected)
+    raise InputError(
+        f"{found_name} names none of the images in {true_name}; paths are relative to each table"
+    )
+
+
+def summarise(
+    truth: Sequence[Case], found: Sequence[Case | None], *, undirected: bool
+) -> dict[str, Any]:
+    """`evaluate` for labelled cases and their answers in the same order."""
+    labels = [case.pose for case in truth if case.pose is not None]
+    poses = [case.pose if case else None for case in found]
+    if len({pose.dim for pose in (*labels, *poses) if pose is not None}) > 1:
+        raise InputError(
+            "2D and 3D boxes cannot be compared; check that the tables belong together"
+        )
+    units = {case.unit for case in (*truth, *found) if isinstance(case, Detection)}
+    if any(case.spacing is not None for case in truth):
+        units.add("mm")
+    if len(units) > 1:
+        raise InputError("one table is in mm and the other in pixels; detect with --spacing")
+
+    answered = np.array([pose is not None for pose in poses])
+    true = stack(labels)
+    answer = stack(
+        [label if pose is None else pose for label, pose in zip(labels, poses, strict=True)]
+    )
+    diagonal = np.linalg.norm(true.size, axis=1)
+    errors = {
+        name: np.where(answered, values, 180 if name == "angle" else diagonal)
+        for name, values in _box_errors(true, answer, undirected).items()
+    }
+    landmarks = collections.defaultdict(list)
+    for case, other, limit, has_box in zip(truth, found, diagonal, answered, strict=True):
+        points = {n.lower(): p for n, p in other.landmarks.items()} if other and has_box else {}
+        for name, point in case.landmarks.items():
+            guess = points.get(name.lower())
+            landmarks[name].append(
+                limit if guess is None else np.linalg.norm(np.subtract(guess, point))
+            )
+    return {
+        "cases": len(labels),
+        "misses": int((errors["corner"] > MISS_SHARE * diagonal).sum()),
+        "unanswered": int((~answered).sum()),
+        "unit": units.pop() if units else "mm",
+        **{name: _statistics(values) for name, values in errors.items()},
+        "landmarks": {name: _statistics(np.array(values)) for name, values in landmarks.items()},
+    }
+
+
+def _key_within(table: PathLike) -> Key:
+    folder = Path(table).resolve().parent
+    return lambda case: (os.path.relpath(str(case.image), folder), *case.key[1:])
+
+
+def _cases(source: PathLike | Iterable[Case], name: str, strict: bool) -> tuple[list[Case], str]:
+    if isinstance(source, str | os.PathLike):
+        return read_cases(source, strict=strict), os.fspath(source)
+    return list(source), name
+
+
+def _unique(cases: list[Case], key: Key, name: str) -> dict[Hashable, Case]:
+    by_key: dict[Hashable, Case] = {}
+    for case in cases:
+        if (own := key(case)) in by_key:
+            raise InputError(f"{name}: more than one row for {case.name}; keep one")
+        by_key[own] = case
+    return by_key
+
+
+def _box_errors(true: Pose, found: Pose, undirected: bool) -> dict[str, Any]:
+    if undirected:
+        found = relabelled_like(found, true)
+    return {
+        "center": np.linalg.norm(found.center - true.center, axis=1),
+        "corner": corner_distance(found, true),
+        "angle": np.degrees(rotations.angle_between(found.rotation, true.rotation)),
+        "size": abs(found.size - true.size).mean(1),
+    }
+
+
+def _statistics(values: np.ndarray) -> dict[str, float]:
+    worst = np.sort(values)[-max(1, len(values) // 10) :]
+    figures = values.mean(), values.std(), np.median(values), worst.mean()
+    return dict(zip(("mean", "std", "median", "worst10"), map(float, figures), strict=True))

@@ -1,0 +1,83 @@
+"""Generated heart-like images with known boxes, for the demo, the docs and the tests.
+
+The object is a ventricle: a bright cavity, cut flat at its base, inside a dark wall. Its box's x
+axis runs from the base to the apex. On its +y side lies a look-alike with a thinner wall, and
+behind its base an atrium. Blobs, a bias field and noise complete the picture.
+"""
+
+import numpy as np
+from scipy import ndimage
+
+from msljax.errors import InputError
+from msljax.geometry import Pose, rotations
+from msljax.imaging import Case, Image
+
+_FIELD_OF_VIEW_MM = {2: (240, 208), 3: (192, 176, 168)}
+_SPACING_MM = {2: (1.6, 1.6), 3: (3.2, 3.2, 4.0)}
+_BLOBS = 7
+
+
+def phantoms(count: int, *, dim: int = 2, seed: int = 0, max_turn_deg: float = 180) -> list[Case]:
+    """Labelled cases with the landmarks `apex`, `base_a` and `base_b`, each its own group.
+
+    Args:
+      count: how many.
+      dim: 2 or 3.
+      seed: different seeds give different cases.
+      max_turn_deg: how far a box may turn from the world axes; 180 is any orientation.
+    """
+    if dim not in _SPACING_MM:
+        raise InputError(f"phantoms are 2D or 3D, not {dim}D")
+    return [
+        _phantom(np.random.default_rng([seed, index]), dim, max_turn_deg, f"{seed}-{index}")
+        for index in range(count)
+    ]
+
+
+def _phantom(rng: np.random.Generator, dim: int, max_turn_deg: float, group: str) -> Case:
+    view, spacing = np.array(_FIELD_OF_VIEW_MM[dim]), np.array(_SPACING_MM[dim])
+    shape = np.rint(view / spacing).astype(int)
+    points = (np.indices(shape).reshape(dim, -1).T * spacing).astype(np.float32)
+    size = np.array([74, 44, 44][:dim]) * rng.uniform(0.8, 1.2) * rng.uniform(0.88, 1.12, dim)
+    turn = rotations.to_vector(_any_rotation(rng, dim)) * max_turn_deg / 180
+    pose = Pose(view * rng.uniform(0.36, 0.64, dim), rotations.from_vector(turn), size)
+    values = np.zeros(len(points), np.float32)
+
+    def paint(
+        level: float, center: np.ndarray, radii: np.ndarray, where: np.ndarray, cut: bool = False
+    ) -> None:
+        """A soft-edged ellipsoid in the coordinates `where`, whole or only its +x half."""
+        offset = where - center.astype(np.float32)
+        depth = (1 - np.linalg.norm(offset / radii.astype(np.float32), axis=1)) * radii.min()
+        cover = np.clip(0.5 + (np.minimum(depth, offset[:, 0]) if cut else depth) / 2.5, 0, 1)
+        values[:] += cover * (level - values)
+
+    paint(0.3, view / 2, view * rng.uniform(0.48, 0.58, dim), points)
+    for _ in range(_BLOBS):
+        turned = (points - view * rng.uniform(0.1, 0.9, dim)) @ _any_rotation(rng, dim)
+        paint(rng.uniform(0.05, 0.9), np.zeros(dim), rng.uniform(8, 32, dim), turned)
+
+    local, (x, y) = (points - pose.center) @ pose.rotation, np.eye(dim)[:2]
+    base, cavity, wall = -x * size / 2, size * (1 + x) / 2, rng.uniform(7, 11)
+    other = cavity * rng.uniform(0.75, 1.0, dim)
+    other_base = base + y * (cavity + other + wall) + x * rng.uniform(-4, 6)
+    blood, muscle = rng.uniform(0.75, 0.95), rng.uniform(0.1, 0.2)
+    paint(muscle, other_base, other + 3, local, cut=True)
+    paint(blood * rng.uniform(0.9, 1.0), other_base, other, local, cut=True)
+    atrium = size[1] * rng.uniform(0.35, 0.5, dim)
+    paint(blood * rng.uniform(0.7, 0.9), base - x * (atrium + 1), atrium, local)
+    paint(muscle, base, cavity + wall, local, cut=True)
+    paint(blood, base, cavity, local, cut=True)
+
+    bias = ndimage.zoom(rng.normal(0, 0.2, (3,) * dim), shape / 3, order=1)
+    voxels = values.reshape(shape) * np.exp(bias) + rng.normal(0, 0.05, shape)
+    voxels = (abs(voxels) * rng.uniform(120, 190)).clip(0, 255).astype(np.uint8)
+    ends = pose.from_box(np.array([x / 2, -(x + y) / 2, (y - x) / 2]))
+    landmarks = dict(zip(("apex", "base_a", "base_b"), np.asarray(ends), strict=True))
+    return Case(Image(voxels, np.diag([*spacing, 1])), pose, landmarks, group=group)
+
+
+def _any_rotation(rng: np.random.Generator, dim: int) -> np.ndarray:
+    if dim == 2:
+        return np.asarray(rotations.from_vector(rng.uniform(-np.pi, np.pi, 1)))
+    return np.asarray(rotations.from_quaternion(rng.normal(size=4)))

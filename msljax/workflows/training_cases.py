@@ -1,0 +1,153 @@
+"""Checking the cases that training is given, and splitting them by group."""
+
+import collections
+import dataclasses
+from collections.abc import Hashable, Iterable, Sequence
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from msljax.errors import InputError, raise_if_any
+from msljax.geometry import Pose, stack
+from msljax.imaging import Case, Image, Unit
+from msljax.io.images import image_of
+from msljax.methods.survey import Glance, glance
+
+MIN_CASES = 10
+"""Fewer cannot both train a model and say how good it is."""
+
+_ROTATION_TOLERANCE = 1e-3
+
+
+@dataclasses.dataclass(frozen=True)
+class Labels:
+    """The cases that can be trained on, and their labels as arrays.
+
+    Attributes:
+      cases: those with a box and a status of "" or "ok".
+      skipped: how many others there were.
+      pose: their boxes.
+      landmark_names: every name that occurs.
+      landmarks: `[cases, names, dim]`, NaN where not labelled.
+    """
+
+    cases: list[Case]
+    skipped: int
+    pose: Pose
+    landmark_names: tuple[str, ...]
+    landmarks: np.ndarray
+
+
+def usable_labels(given: Iterable[Case]) -> Labels:
+    """Selects the cases to train on and checks their labels, without opening an image."""
+    everything = list(given)
+    cases, poses = [], []
+    for case in everything:
+        if case.pose is not None and case.status in ("", "ok"):
+            pose = Pose(*(np.asarray(part, float) for part in dataclasses.astuple(case.pose)))
+            points = {name: np.asarray(point, float) for name, point in case.landmarks.items()}
+            labelled = {name: point for name, point in points.items() if np.isfinite(point).all()}
+            cases.append(dataclasses.replace(case, pose=pose, landmarks=labelled))
+            poses.append(pose)
+    if len(cases) < MIN_CASES:
+        raise InputError(
+            f"training needs at least {MIN_CASES} cases with a box and a status that is empty or "
+            f"ok, and got {len(cases)} of {len(everything)}; label more images"
+        )
+
+    dim = poses[0].center.size
+    counts = collections.Counter(case.key for case in cases)
+    problems = []
+    for case, pose in zip(cases, poses, strict=True):
+        if counts[case.key] > 1:
+            problems.append(f"{case.name}: labelled more than once; keep one row")
+        if problem := _label_problem(case, pose, dim):
+            problems.append(f"{case.name}: {problem}")
+    raise_if_any(list(dict.fromkeys(problems)))
+
+    names = tuple(dict.fromkeys(name for case in cases for name in case.landmarks))
+    points_by_case = [
+        [case.landmarks.get(n, np.full(dim, np.nan)) for n in names] for case in cases
+    ]
+    landmarks = np.reshape(points_by_case, (len(cases), len(names), dim))
+    return Labels(cases, len(everything) - len(cases), stack(poses), names, landmarks)
+
+
+def _label_problem(case: Case, pose: Pose, dim: int) -> str | None:
+    vectors = [pose.center, pose.size, *case.landmarks.values()]
+    if (
+        dim not in (2, 3)
+        or pose.rotation.shape != (dim, dim)
+        or any(v.shape != (dim,) for v in vectors)
+    ):
+        return "each case needs one box and its landmarks, all 2D or all 3D"
+    if not (np.isfinite([pose.center, pose.size]).all() and (pose.size > 0).all()):
+        return "the box needs a finite centre and sizes above 0"
+    gram = pose.rotation.T @ pose.rotation
+    if (
+        not np.allclose(gram, np.eye(dim), atol=_ROTATION_TOLERANCE)
+        or np.linalg.det(pose.rotation) < 0
+    ):
+        return "the box's rotation must be orthonormal with determinant +1"
+    return None
+
+
+def first_look(case: Case, pose: Pose) -> tuple[Glance, Unit] | str:
+    """Reads a case's image and summarises it, or says what is wrong with it."""
+    try:
+        image = image_of(case)
+    except InputError as error:
+        return str(error)
+    if image.dim != pose.dim:
+        return f"{case.name}: the image is {image.dim}D and its box is {pose.dim}D; correct the row"
+    if not _is_inside(image, np.asarray(pose.center)):
+        remedy = "check the row" + (" and its spacing" if image.dim == 2 else "")
+        if image.dim == 3 and _is_inside(image, np.asarray(pose.center) * [-1, -1, 1]):
+            remedy = "it looks like LPS, and tables are in RAS: negate x and y"
+        return f"{case.name}: the box's centre is outside the image; {remedy}"
+    return glance(image, pose), image.unit
+
+
+def _is_inside(image: Image, point: np.ndarray) -> bool:
+    index = image.to_voxel(point)
+    return bool(((index >= -0.5) & (index <= np.array(image.voxels.shape) - 0.5)).all())
+
+
+def common_unit(cases: Sequence[Case], units: Sequence[Unit]) -> Unit:
+    """The one unit of all images."""
+    if len(set(units)) > 1:
+        raise InputError(
+            f"{cases[units.index('px')].name} and {units.count('px') - 1} more have no spacing, but "
+            f"{units.count('mm')} images do; fill the `spacing` column in every row"
+        )
+    return units[0]
+
+
+def held_out(labels: Labels, share: float, seed: int) -> np.ndarray:
+    """Marks about `share` of the cases for validation, never dividing a group or a file's frames."""
+    count = len(labels.cases)
+    first: dict[Hashable, int] = {}
+    links = [
+        (index, first.setdefault(tie, index))
+        for index, case in enumerate(labels.cases)
+        for tie in (case.key[:2], case.group)
+        if tie is not None and tie != ""
+    ]
+    graph = coo_array((np.ones(len(links)), np.transpose(links)), (count, count))
+    groups, group_of = connected_components(graph, directed=False)
+
+    held = np.zeros(count, bool)
+    labelled = np.isfinite(labels.landmarks).all(-1)
+    for group in np.random.default_rng(seed).permutation(groups):
+        trial = held | (group_of == group)
+        if trial.sum() <= count / 2 and labelled[~trial].any(0).all():
+            held = trial
+        if held.sum() >= share * count:
+            break
+    if not held.any():
+        raise InputError(
+            f"no group can be held out for validation, out of {groups}; "
+            "label more patients, or check the `group` column"
+        )
+    return held

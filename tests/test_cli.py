@@ -1,0 +1,123 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+
+import PIL.Image
+import pytest
+from conftest import QUICK
+
+import msljax
+from msljax.cli.main import COMMANDS, main
+from msljax.workflows import demo
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        status = main([str(word) for word in words])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def rows(path):
+    with path.open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_train_detect_evaluate_and_info(run, tables, tmp_path):
+    (tmp_path / "flags").write_text(f"--mirror=y\n--set=effort={QUICK['effort']}\n")
+    status, out, err = run("train", tables / "train.csv", "--model=m", "--flagfile=flags")
+    assert status == 0
+    assert "8 held-out cases" in out
+    assert all(words in err for words in ("backend: ", " left", "base_a and base_b"))
+
+    assert run("detect", tables / "test.csv", "--model=m", "--output=out/found.csv")[:2] == (0, "")
+    assert rows(tmp_path / "out/found.csv")[0]["group"] == "1-0"
+    status, out, _ = run("evaluate", tables / "test.csv", "out/found.csv", "--json")
+    assert (status, json.loads(out)["unanswered"]) == (0, 0)
+    assert json.loads(out)["corner"]["median"] < 3
+    assert "worst 10%" in run("evaluate", tables / "test.csv", "out/found.csv")[1]
+
+    assert "  effort=0.1\n" in run("info", "m")[1]
+    assert "12 rows, 12 with a box" in run("info", "out/found.csv")[1]
+    assert "2D, 150 × 130" in run("info", tables / "test_00.png")[1]
+
+
+def test_a_bad_file_in_a_folder_is_an_error_row(run, tables, model_folder, tmp_path):
+    (tmp_path / "scans/deep").mkdir(parents=True)
+    shutil.copy(tables / "test_00.png", tmp_path / "scans/deep/good.png")
+    for name in ("bad.png", "._hidden.png", "notes.md"):
+        (tmp_path / "scans" / name).write_text("?")
+    words = "detect", "scans", f"--model={model_folder}", "--output=found.csv"
+    status, _, err = run(*words, "--spacing=1.6")
+    assert (status, "bad.png" in err) == (1, True)
+    written = rows(tmp_path / "found.csv")
+    assert [(row["image"], row["status"], row["reason"]) for row in written] == [
+        ("scans/bad.png", "error", "unreadable"),
+        ("scans/deep/good.png", "ok", ""),
+    ]
+    assert (written[0]["center_x"], written[1]["spacing"]) == ("", "1.6")
+
+    assert "--overwrite" in run(*words, "--spacing=1.6")[2]
+    status, _, err = run(*words, "--overwrite")
+    assert (status, "--spacing" in err) == (2, True)
+    assert rows(tmp_path / "found.csv") == written
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("fly", "no command 'fly'"),
+        ("train", "usage"),
+        ("train a.csv", "--model is required"),
+        ("train a.csv --model=m", "a.csv: No such file"),
+        ("train a.csv --model=m --mirror=w", "mirror"),
+        ("train a.csv --model=m --set=effort", "NAME=VALUE"),
+        ("train a.csv --mod=m", "mod"),
+        ("train a.csv --flagfile=none", "none"),
+        ("detect a.png --model=m --output=o.csv", "m is not a model"),
+        ("detect a.png --model=m --output=o.csv --spacing=0", "--spacing"),
+        ("detect a.csv --model=m --output=a.csv --overwrite", "an input"),
+        ("detect . --model=m --output=o.csv", "holds no"),
+        ("demo --dim=4", "dim"),
+        ("info a.png", "no such file"),
+    ],
+)
+def test_a_mistake_is_one_line_and_status_2(run, tmp_path, words, message):
+    status, out, err = run(*words.split())
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+    assert not list(tmp_path.iterdir())
+
+
+def test_help_needs_no_jax():
+    script = f"""
+import runpy, sys
+from msljax.cli.main import main
+assert all(main([name, "--help"]) == 0 for name in {COMMANDS})
+assert "jax" not in sys.modules
+sys.argv = ["msljax", "--help"]
+runpy.run_module("msljax", run_name="__main__")
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert "--any_rotation" in done.stdout
+    assert "usage: msljax COMMAND" in done.stdout
+
+
+def test_the_demo_writes_its_files(run, model, monkeypatch, tmp_path):
+    # Training has its own tests; a ready model saves compiling for another set's shapes.
+    monkeypatch.setattr(demo, "train", lambda *_, **__: model)
+    monkeypatch.setitem(demo._CASES, 2, {"train": 3, "test": 5})
+    status, out, _ = run("demo", "--output=shown")
+    assert (status, "of 5" in out) == (0, True)
+    assert len(msljax.read_cases(tmp_path / "shown/found.csv")) == 5
+    with PIL.Image.open(tmp_path / "shown/boxes.png") as picture:
+        assert picture.width == 1200
+    assert run("demo", "--output=shown")[0] == 2

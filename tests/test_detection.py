@@ -1,0 +1,98 @@
+import dataclasses
+
+import jax
+import nibabel
+import numpy as np
+import pytest
+from helpers import storage_orders
+
+import msljax
+from msljax import Image, InputError
+from msljax.geometry import corner_distance
+from msljax.imaging import prepare
+from msljax.workflows.phantoms import phantoms
+
+
+@pytest.fixture(scope="module")
+def case():
+    return phantoms(1, seed=5, max_turn_deg=20)[0]
+
+
+def test_the_box_moves_with_the_image(model, case):
+    affine = case.image.affine.copy()
+    affine[:2, 2] = [1e5, -3e4]
+    here, there = (msljax.detect(model, i) for i in (case.image, Image(case.image.voxels, affine)))
+    np.testing.assert_allclose(
+        there.pose.corners() - here.pose.corners(), [[1e5, -3e4]] * 4, atol=1e-6
+    )
+    np.testing.assert_allclose(
+        there.landmarks["apex"] - here.landmarks["apex"], [1e5, -3e4], atol=1e-6
+    )
+    assert np.linalg.det(here.pose.rotation) == pytest.approx(1, abs=1e-10)
+
+
+def test_a_finer_and_larger_image_gives_the_box_too(model, case):
+    fine = np.pad(case.image.voxels.repeat(4, 0).repeat(4, 1), ((0, 900), (0, 400)))
+    affine = np.array([[0.4, 0, -0.6], [0, 0.4, -0.6], [0, 0, 1]])
+    found, usual = msljax.detect(model, Image(fine, affine)), msljax.detect(model, case.image)
+    assert corner_distance(found.pose, usual.pose) < 1
+
+
+def test_bad_images_cost_only_their_own_results(model, case, tmp_path):
+    cine = np.stack([case.image.voxels, 0 * case.image.voxels], -1)[:, :, None]
+    nibabel.save(nibabel.Nifti1Image(cine, np.diag([1.6, 1.6, 5, 1])), tmp_path / "cine.nii")
+    volume, in_pixels = Image(np.ones((9, 9, 9)), np.eye(4)), Image.from_pixels(case.image.voxels)
+    inputs = [tmp_path / "gone.png", volume, tmp_path / "cine.nii", in_pixels, case]
+    assert [
+        (found.status, found.reason, found.frame) for found in msljax.detect_all(model, inputs)
+    ] == [
+        ("error", "missing", None),
+        ("error", "wrong_dimension", None),
+        ("ok", "", 0),
+        ("absent", "blank", 1),
+        ("error", "wrong_unit", None),
+        ("ok", "", None),
+    ]
+    with pytest.raises(InputError, match="--spacing"):
+        msljax.detect(model, in_pixels)
+    with pytest.raises(InputError, match="from_pixels"):
+        msljax.detect(model, case.image.voxels)
+
+
+def test_detection_lowers_for_accelerators(model, case):
+    grid = prepare(case.image, model.grid_plan)
+    leaves, structure = jax.tree.flatten(grid)
+    run = jax.jit(lambda *leaves: model.detector(structure.unflatten(leaves)).pose.center)
+    assert jax.export.export(run, platforms=["cuda", "tpu"])(*leaves).out_avals[0].shape == (2,)
+
+
+class TestVolumes:
+    @staticmethod
+    def as_ct(case):
+        """In Hounsfield units, without landmarks."""
+        image = Image(case.image.voxels.astype(np.int16) * 8 - 1024, case.image.affine)
+        return dataclasses.replace(case, image=image, landmarks={})
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def trained(cls):
+        cases = map(cls.as_ct, phantoms(30, dim=3, max_turn_deg=20))
+        return msljax.train(cases, undirected=True, settings={"effort": 0.1})
+
+    def test_unseen_volumes_are_found(self, trained):
+        cases = list(map(self.as_ct, phantoms(7, dim=3, seed=1, max_turn_deg=20)))
+        summary = msljax.evaluate(cases, msljax.detect_all(trained, cases), undirected=True)
+        assert trained.settings["intensity"] == "calibrated"
+        assert summary["corner"]["median"] < 10  # the diagonal is about 97 mm
+
+    def test_storage_order_does_not_move_the_box(self, trained):
+        image = self.as_ct(phantoms(1, dim=3, seed=2, max_turn_deg=20)[0]).image
+        expected = msljax.detect(trained, image).pose
+        for found in msljax.detect_all(trained, storage_orders(image)):
+            assert corner_distance(found.pose, expected) < 1e-6
+
+    def test_a_model_without_landmarks_reloads(self, trained, tmp_path):
+        msljax.save(trained, tmp_path / "model")
+        image = self.as_ct(phantoms(1, dim=3)[0]).image
+        a, b = (msljax.detect(m, image) for m in (trained, msljax.load(tmp_path / "model")))
+        np.testing.assert_array_equal(a.pose.corners(), b.pose.corners())

@@ -1,0 +1,52 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+from msljax import Case, Detection, InputError, Pose, evaluate, write_cases
+
+BOX = Pose(np.zeros(2), np.eye(2), np.array([40.0, 30]))
+TRUTH = [Case(f"{n}.png", BOX, {"tip": np.array([20.0, 0])}) for n in range(4)]
+
+
+def test_errors_worked_by_hand():
+    shifted = Pose(np.array([3.0, 4]), BOX.rotation, BOX.size)
+    found = [
+        Case("2.png", Pose(BOX.center, -BOX.rotation, BOX.size)),  # reversed, and no landmark
+        Case("1.png", shifted, {"tip": np.array([20.0, 2])}),
+        TRUTH[0],
+        Case("unrelated.png", BOX),
+    ]
+    summary = evaluate(TRUTH, found)
+    assert (summary["cases"], summary["misses"], summary["unanswered"]) == (4, 2, 1)
+    errors = np.array([0, 5, 50, 50])
+    expected = {"mean": 26.25, "std": errors.std(), "median": 27.5, "worst10": 50}
+    assert summary["corner"] == pytest.approx(expected)
+    assert summary["center"]["mean"] == pytest.approx(55 / 4)
+    assert summary["angle"]["mean"] == pytest.approx(90)
+    assert summary["landmarks"]["tip"]["mean"] == pytest.approx(102 / 4)
+    assert evaluate(TRUTH, found, undirected=True)["misses"] == 1
+
+
+def test_an_invalid_answer_is_a_miss_even_in_a_moved_table(tmp_path):
+    write_cases(
+        [dataclasses.replace(c, image=tmp_path / c.image) for c in TRUTH], tmp_path / "t.csv"
+    )
+    (tmp_path / "moved").mkdir()
+    text = (tmp_path / "t.csv").read_text().replace("40.0", "-40.0", 1)
+    (tmp_path / "moved/found.csv").write_text(text)
+    assert evaluate(tmp_path / "t.csv", tmp_path / "moved/found.csv")["misses"] == 1
+
+
+@pytest.mark.parametrize(
+    ("found", "message"),
+    [
+        ([TRUTH[0], TRUTH[0]], "more than one row for 0.png"),
+        ([Case("other.png", BOX)], "none of the images"),
+        ([Case("0.png", Pose(np.zeros(3), np.eye(3), np.ones(3)))], "2D and 3D"),
+        ([Detection("0.png", BOX, unit="px")], "pixels"),
+    ],
+)
+def test_tables_that_do_not_belong_together(found, message):
+    with pytest.raises(InputError, match=message):
+        evaluate([dataclasses.replace(case, spacing=1.0) for case in TRUTH], found)

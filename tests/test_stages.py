@@ -1,0 +1,126 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import assert_same_pose, oblique_affine, random_poses, random_rotations
+
+from msljax import Image, Pose
+from msljax.geometry import corner_distance, join_step, stack
+from msljax.imaging import Grid, GridPlan, prepare, work_origin
+from msljax.stages import (
+    Candidates,
+    Evaluation,
+    Orientations,
+    Positions,
+    Stage,
+    Steps,
+    cluster,
+    run_stage,
+    search,
+)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Oracle:
+    """Scores by the distance to a known box, and corrects a share of the way to it."""
+
+    truth: Pose
+    share: float = 0.0
+
+    def __call__(self, grid, poses):
+        step = self.share * poses.step_to(self.truth)
+        return Evaluation(-corner_distance(poses, self.truth), step)
+
+
+def unit_start(dim, size=20.0):
+    return Candidates.from_poses(
+        Pose(np.zeros((1, dim)), np.eye(dim)[None], np.full((1, dim), size))
+    )
+
+
+def test_the_lattice_covers_an_oblique_image(rng, dim):
+    image = Image(rng.uniform(1, 2, (40, 23, 11)[:dim]), oblique_affine(rng, dim))
+    grid, space, parents = prepare(image, GridPlan(1.0)), Positions(6.0), unit_start(dim).pose
+    count = int(jax.jit(space.count)(grid, parents))
+    sites = np.asarray(jax.jit(space.hypotheses)(grid, parents, np.arange(count))[0].center)
+    assert len(np.unique(sites.round(2), axis=0)) == count
+    index = np.indices(image.voxels.shape).reshape(dim, -1).T
+    voxels = index @ image.affine[:-1, :-1].T + image.affine[:-1, -1] - work_origin(image)
+    gaps = np.linalg.norm(voxels[:, None] - sites, axis=-1)
+    assert gaps.min(1).max() < 0.55 * 6 * dim**0.5
+    assert gaps.min(0).max() < 0.55 * 6 * dim**0.5
+
+
+@pytest.mark.parametrize("chunk", [3, 16, 1000])
+def test_the_running_top_k_equals_a_full_sort(rng, chunk):
+    parents, truth = random_poses(rng, 5, 2), random_poses(rng, 1, 2)[0]
+    steps = rng.normal(0, 0.3, (11, 5))
+    every = stack([parents[p].moved(step) for p in range(5) for step in steps])
+    order = np.argsort(corner_distance(every, truth))[:7]
+    stage = Stage("any", Steps(steps), Oracle(truth), keep=7, chunk=chunk)
+    found = jax.jit(run_stage)(stage, Grid.placeholder(2), Candidates.from_poses(parents))
+    assert_same_pose(found.pose, every[order], atol=1e-3)
+
+
+def test_padding_and_nan_never_survive_as_valid(rng):
+    parents = random_poses(rng, 3, 2)
+    parents.center[1] = np.nan
+    stage = Stage("any", Steps(np.zeros((2, 5))), Oracle(parents[0]), keep=8, chunk=4, passes=2)
+    found = jax.jit(run_stage)(stage, Grid.placeholder(2), Candidates.from_poses(parents))
+    assert found.valid.tolist() == [True] * 4 + [False] * 4
+    assert_same_pose(jax.jit(cluster, static_argnums=1)(found, 0.1).pose, parents[0], atol=1e-3)
+
+
+def test_separation_keeps_a_rival_instead_of_a_duplicate():
+    centers = np.array([[0.0, 0], [0.5, 0], [1, 0], [40, 0]])
+    parents = Pose(centers, np.stack([np.eye(2)] * 4), np.full((4, 2), 20.0))
+    stage = Stage("any", Steps(np.zeros((1, 5))), Oracle(parents[0]), 2, pool=4, separation=0.1)
+    found = jax.jit(run_stage)(stage, Grid.placeholder(2), Candidates.from_poses(parents))
+    np.testing.assert_allclose(found.pose.center[:, 0], [0, 40])
+
+
+def test_a_search_composes_stages_and_compiles_once_for_all_shapes(rng, dim):
+    truth = random_poses(rng, 1, dim, reach=10, sizes=(18, 24))[0]
+    turns = np.concatenate([random_rotations(rng, 5, dim), truth.rotation[None]])
+    sizes = np.stack([join_step(dim, 0, 0, stretch) for stretch in (-0.1, 0, 0.1)])
+    stages = (
+        Stage("position", Positions(4.0), Oracle(truth), keep=20, chunk=64),
+        Stage("orientation", Orientations(turns), Oracle(truth), keep=5),
+        Stage("scale", Steps(sizes), Oracle(truth, share=0.9), keep=3, passes=3),
+    )
+    traces = []
+
+    @jax.jit
+    def run(grid):
+        traces.append(None)
+        return search(stages, grid, unit_start(dim))
+
+    for shape in ((50, 41, 33), (37, 52, 44)):
+        grid = prepare(Image(rng.uniform(1, 2, shape[:dim]), np.eye(dim + 1)), GridPlan(1.0))
+        grid = dataclasses.replace(grid, voxels=np.resize(grid.voxels, 2**17))
+        survivors = jax.device_get(run(grid))
+        assert [found.history.shape for found in survivors] == [(20, 1), (5, 2), (3, 3)]
+        assert corner_distance(survivors[-1].pose[0], truth) < 0.05
+    assert len(traces) == 1
+
+
+def test_clustering_prefers_support_to_the_single_best_score():
+    centers = jnp.array([[90.0, 0], [-1, 0], [0, 0], [4, 0]])
+    poses = Pose(centers, np.stack([np.eye(2)] * 4), np.full((4, 2), 50.0))
+    found = Candidates(poses, centers[:, None], np.array([0.5, 0, 0, 0]), np.zeros((4, 1)))
+    answer = jax.jit(cluster, static_argnums=1)(found, 0.1)
+    np.testing.assert_allclose(answer.pose.center, [1, 0], atol=1e-5)
+    np.testing.assert_allclose(answer.landmarks, [[1, 0]], atol=1e-5)
+
+
+def test_undirected_clustering_joins_relabellings(rng):
+    pose = random_poses(rng, 1, 2)[0]
+    options = pose.relabellings()
+    shifted = Pose(
+        options.center + [[0, 0], [1, 0], [2, 0], [1, 0]], options.rotation, options.size
+    )
+    answer = jax.jit(lambda c: cluster(c, 0.2, undirected=True))(Candidates.from_poses(shifted))
+    assert_same_pose(answer.pose, Pose(pose.center + [1, 0], pose.rotation, pose.size), atol=1e-4)
