@@ -15,6 +15,7 @@ from jaxtyping import Bool, Float
 from msljax.geometry import Array
 
 _VARIANCE_FLOOR = 1e-4  # (1% of the intensity range)²: flat regions are not blown up to noise
+_MAX_LOG_PRECISION = 20.0  # keeps the weights within float32
 
 
 def standardised(
@@ -55,12 +56,15 @@ class LocalPatches(nn.Module):
       patch: a patch's points along each axis.
       stride: the distance between patches, in points.
       widths: the shared layers. Each patch has its own gain and bias, so it knows its place.
+      joint: further layers over all patches together, which leave one cell. They see the whole
+        object and so correct larger errors at once, but can tell the cases apart again.
     """
 
     shape: tuple[int, ...]
     patch: int
     stride: int
     widths: tuple[int, ...]
+    joint: tuple[int, ...] = ()
 
     @nn.compact
     def __call__(
@@ -78,6 +82,8 @@ class LocalPatches(nn.Module):
             bias = self.param(f"bias_{index}", place, (len(cells), width))
             shared = nn.Dense(width, use_bias=False, name=f"layer_{index}")
             x = nn.relu(shared(x) * (1 + gain) + bias)
+        for index, width in enumerate(self.joint):
+            x = nn.relu(nn.Dense(width, name=f"joint_{index}")(x.reshape(len(x), 1, -1)))
         return x
 
 
@@ -88,13 +94,12 @@ class Votes(NamedTuple):
     value: Float[jax.Array, "poses cells outputs"]
     log_precision: Float[jax.Array, "poses cells outputs"]
 
-    def pooled(self) -> tuple[Float[jax.Array, " poses"], Float[jax.Array, "poses outputs"]]:
-        """The summed logit, and the values averaged by inverse variance."""
-        cells = self.logit.shape[1]
-        if cells == 1:
-            return self.logit[:, 0], self.value[:, 0]
-        weights = jax.nn.softmax(2 * self.log_precision, axis=1)
-        return self.logit.sum(1) / cells**0.5, (weights * self.value).sum(1)
+    def pooled(self) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The summed logit, the values averaged by inverse variance, and that inverse variance."""
+        weights = jnp.exp(2 * self.log_precision)
+        total = weights.sum(1)
+        logit = self.logit.sum(1) / self.logit.shape[1] ** 0.5
+        return logit, (weights * self.value).sum(1) / total, total
 
 
 class Predictor(nn.Module):
@@ -113,4 +118,5 @@ class Predictor(nn.Module):
         kernel = self.param("kernel", nn.initializers.zeros, (cells, width, count))
         bias = self.param("bias", nn.initializers.zeros, (cells, count))
         y = jnp.einsum("pcw,cwo->pco", x, kernel) + bias
-        return Votes(y[..., 0], y[..., 1 : 1 + self.outputs], y[..., 1 + self.outputs :])
+        log_precision = y[..., 1 + self.outputs :].clip(-_MAX_LOG_PRECISION, _MAX_LOG_PRECISION)
+        return Votes(y[..., 0], y[..., 1 : 1 + self.outputs], log_precision)

@@ -1,6 +1,6 @@
 """Poses, rotations and error measures, in NumPy or JAX, for 2D and 3D alike."""
 
-from msljax.geometry import rotations
+from msljax.geometry import ellipse, rotations
 from msljax.geometry.arrays import Array
 from msljax.geometry.measures import MISS_SHARE, corner_distance, relabelled_like
 from msljax.geometry.pose import Pose, join_step, mirror_signs, parameter_count, split_step, stack
@@ -10,6 +10,7 @@ __all__ = [
     "Array",
     "Pose",
     "corner_distance",
+    "ellipse",
     "join_step",
     "mirror_signs",
     "parameter_count",

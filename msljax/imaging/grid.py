@@ -15,7 +15,7 @@ from msljax.geometry.arrays import matmul
 WHITE = 255
 """The stored value of intensity 1."""
 
-LEVELS = 3
+LEVELS = 4
 """The number of pyramid levels."""
 
 
@@ -76,7 +76,7 @@ def sample(
     poses: Pose,
     points: Float[Array, "... points dim"],
     *,
-    level: int = 0,
+    level: int | Int[Array, "..."] = 0,
     linear: bool = True,
 ) -> Float[jax.Array, "... points"]:
     """Intensities from 0 to 1 at points given in each pose's box frame; 0 outside the image.
@@ -85,16 +85,22 @@ def sample(
       grid: one image, or one for each pose.
       poses: boxes in the working frame.
       points: one pattern for all poses, or one for each.
-      level: the pyramid level; each is about twice as coarse as the one before.
+      level: the pyramid level, one for all poses or one for each. Each is about twice as coarse as the one before.
       linear: interpolate, which is differentiable in the pose, or take the nearest voxel.
     """
     dim = poses.dim
-    affine = jnp.asarray(grid.voxel_from_work)[..., level, :, :]
+
+    def of_level(table: Array, trailing: int) -> jax.Array:
+        options = jnp.moveaxis(table, -1 - trailing, 0)
+        chosen = jnp.asarray(level)[(..., *(None,) * trailing)]
+        return sum(((chosen == n) * options[n] for n in range(LEVELS)), jnp.zeros((), table.dtype))
+
+    affine = of_level(grid.voxel_from_work, 2)
     axes = matmul(affine[..., :dim], poses.rotation * poses.size[..., None, :])
     origin = matmul(affine[..., :dim], poses.center[..., None])[..., 0] + affine[..., dim]
-    shape = jnp.asarray(grid.shape)[..., level, :, None]
+    shape = of_level(grid.shape, 1)[..., None]
 
-    index = jnp.asarray(grid.start)[..., level, None]
+    index = of_level(grid.start, 0)[..., None]
     stride, strides, fractions = jnp.ones_like(index), [], []
     for axis in reversed(range(dim)):
         position = origin[..., axis, None] + sum(

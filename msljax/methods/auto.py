@@ -21,6 +21,7 @@ from msljax.methods.model import Detector
 from msljax.methods.recipe import Progress
 from msljax.methods.survey import Survey
 from msljax.stages import (
+    Augmentation,
     Candidates,
     Lesson,
     Network,
@@ -35,11 +36,15 @@ from msljax.stages import (
     train_network,
 )
 
-STAGE_NAMES = ("position", "orientation", "scale", "fine")
+STAGE_NAMES = ("position", "orientation", "scale", "refine", "fine")
 
 _MIN_TURN = 1e-3  # radians; the spread about an axis that the training boxes never turn about
 _MAX_REACH = 1.5  # in box sides from the centre
-_POOL_PER_SURVIVOR = 6
+_POOL_PER_SURVIVOR = 8
+_ELONGATION = 0.3  # a usual shear for each radian of turn
+# On its own training images a stage is nearly always right, so the next one is also shown
+# runners-up that lie well apart. Those are the mistakes that new images will bring.
+_MINING = {"keep": 16, "pool": 128, "separation": 0.15, "passes": 1}
 
 
 class _Course(NamedTuple):
@@ -97,7 +102,7 @@ class Auto:
         stages: list[Stage] = []
         for stage_key, course in zip(jax.random.split(key, len(courses)), courses, strict=True):
             if stages:
-                parents = survivors_of(stages[-1], data, parents)
+                parents = survivors_of(dataclasses.replace(stages[-1], **_MINING), data, parents)
             for steps, network in train_network(
                 stage_key,
                 course.network,
@@ -140,8 +145,7 @@ class Auto:
         step = settings.lattice_step * factors[0] * min(side, 2 * size.min())
 
         def course(name: str, own: StageSettings, space: Space, scored: np.ndarray) -> _Course:
-            network, spread = self._network(name, own, settings, survey, side / size, scored)
-            views = turns if name == "position" else turns[:0]
+            network, spread = self._network(name, own, settings, survey, size, scored)
             return _Course(
                 Stage(
                     name,
@@ -156,13 +160,14 @@ class Auto:
                 ),
                 network,
                 Lesson(
-                    spread, scored, views, settings.view_share, own.far_share, settings.augmentation
+                    spread, scored, turns, settings.view_share, own.far_share
                 ),
                 Schedule(
                     math.ceil(own.steps * settings.effort),
                     own.batch,
                     own.learning_rate,
                     settings.weight_decay,
+                    Augmentation(own.warp, settings.gamma, settings.bias),
                     own.points,
                 ),
             )
@@ -173,12 +178,13 @@ class Auto:
                 "position",
                 settings.position,
                 Positions(float(step)),
-                join_step(dim, True, False, False),
+                join_step(dim, True, False, True),
             ),
             course(
-                "orientation", orientation, Orientations(turns), join_step(dim, True, True, False)
+                "orientation", orientation, Orientations(turns), everything
             ),
             course("scale", settings.scale, Steps(stretches), everything),
+            course("refine", settings.refine, Steps(stretches[1:2]), everything),
             course("fine", settings.fine, Steps(stretches[1:2]), everything),
         ]
         return jax.device_get(Candidates.from_poses(jax.device_put(poses))), courses
@@ -189,30 +195,33 @@ class Auto:
         own: StageSettings,
         settings: AutoSettings,
         survey: Survey,
-        side_in_box: np.ndarray,
+        size: np.ndarray,
         scored: np.ndarray,
     ) -> tuple[Network, np.ndarray]:
         """A stage's untrained network, and the spread of the errors that it corrects."""
         dim = survey.dim
+        side = float(np.exp(np.log(size).mean()))
+        side_in_box = side / size
         turn = np.minimum(math.radians(own.turn_deg), 1.5 * planning.turn_spread(survey))
         shift = own.shift * np.minimum(side_in_box, 2)
         spread = join_step(dim, shift, np.maximum(turn, _MIN_TURN), own.stretch)
         knows_orientation = scored[dim]
+        reads_shear = survey.symmetry.undirected and name in ("refine", "fine")
 
         places = survey.places if knows_orientation else survey.places[:, :0]
         mean = np.nanmean(places, 0)
         reach = np.maximum(0.5, abs(mean).max(0, initial=0)) + own.margin * side_in_box
         trunk: nn.Module = SparseMLP(own.widths)
-        if name == "fine":
-            trunk = LocalPatches(
-                (own.side,) * dim, settings.patch, settings.patch_stride, own.widths
-            )
+        if name in ("refine", "fine"):
+            joint = settings.joint_widths if name == "refine" else ()
+            trunk = LocalPatches((own.side,) * dim, settings.patch, settings.patch_stride, own.widths, joint)
         network = Network(
-            Intensities(own.level, own.interpolation == "linear"),
+            Intensities(own.level, own.interpolation == "linear", side),
             trunk,
             standardise=settings.intensity == "relative",
             points=regular_pattern(own.side, np.minimum(reach, _MAX_REACH)),
             step_unit=spread * join_step(dim, 1, knows_orientation, 1),
+            shear_unit=spread[dim:-dim] * _ELONGATION if reads_shear else np.zeros(0),
             landmark_mean=mean,
             landmark_unit=np.hypot(np.nanstd(places, 0), shift),
         )

@@ -5,7 +5,7 @@ import math
 
 from msljax.imaging.grid import LEVELS
 from msljax.methods.settings import overridden, setting
-from msljax.stages import Augmentation
+from msljax.stages.examples import EXAMPLES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +29,7 @@ class StageSettings:
       batch: examples in each step.
       learning_rate: the peak.
       far_share: the share of examples that come from the previous stage's survivors.
+      warp: see `Augmentation`.
       interpolation: "linear", or "nearest", which is several times as fast in 3D.
     """
 
@@ -45,9 +46,10 @@ class StageSettings:
     separation: float = setting(0.0)
     passes: int = setting(1, low=1)
     inherit: float = setting(0.0)
-    batch: int = setting(256, low=2)
+    batch: int = setting(256, low=2, high=EXAMPLES)
     learning_rate: float = setting(4e-3, high=1)
     far_share: float = setting(0.5, high=1)
+    warp: float = setting(0.05)
     interpolation: str = dataclasses.field(
         default="linear", metadata={"choices": ("linear", "nearest")}
     )
@@ -72,7 +74,8 @@ class AutoSettings:
       patch_stride: the distance between its patches.
       cluster_radius: survivors within this share of the diagonal are averaged.
       weight_decay: AdamW's.
-      augmentation: see `Augmentation`.
+      gamma: see `Augmentation`.
+      bias: see `Augmentation`.
       position: the first stage, which also guesses the size.
       orientation: the second stage.
       scale: the third stage.
@@ -80,39 +83,47 @@ class AutoSettings:
     """
 
     effort: float = setting(1.0, low=1e-3)
-    voxels_per_side: float = setting(48.0, low=4)
+    voxels_per_side: float = setting(64.0, low=4)
     intensity: str = dataclasses.field(
         default="relative", metadata={"choices": ("relative", "calibrated")}
     )
     lattice_step: float = setting(0.22, low=0.01)
-    size_ratio: float = setting(2.5, low=1.05)
+    size_ratio: float = setting(1.6, low=1.05)
     turn_radius_deg: float = setting(18.0, low=1)
     max_turns: int = setting(200, low=1)
     view_share: float = setting(0.3, high=1)
     patch: int = setting(8, low=1)
     patch_stride: int = setting(4, low=1)
+    joint_widths: tuple[int, ...] = setting((128,), low=1)
     cluster_radius: float = setting(0.1, low=1e-3)
     weight_decay: float = setting(0.1)
-    augmentation: Augmentation = dataclasses.field(default_factory=Augmentation)
+    gamma: float = setting(0.25)
+    bias: float = setting(0.25)
     position: StageSettings = StageSettings(
         side=16, margin=0.45, points=128, level=2, widths=(96, 48),
-        shift=0.13, turn_deg=12.0, stretch=0.15,
-        steps=5000, keep=5, separation=0.1, interpolation="nearest",
+        shift=0.11, turn_deg=10.0, stretch=0.16,
+        steps=5000, keep=7, separation=0.1, interpolation="nearest",
     )  # fmt: skip
     orientation: StageSettings = StageSettings(
         side=18, margin=0.4, points=192, level=2, widths=(128, 64),
-        shift=0.1, turn_deg=14.0, stretch=0.16,
-        steps=5000, keep=6, separation=0.06, inherit=0.5,
+        shift=0.09, turn_deg=13.0, stretch=0.13,
+        steps=5000, keep=8, separation=0.08, inherit=0.5,
     )  # fmt: skip
     scale: StageSettings = StageSettings(
         side=26, margin=0.3, points=384, level=1, widths=(192, 96),
         shift=0.06, turn_deg=7.0, stretch=0.1,
-        steps=5000, keep=4, passes=2, inherit=0.5, batch=192, far_share=0.3,
+        steps=5000, keep=4, separation=0.03, passes=2, inherit=0.5, batch=192, far_share=0.4,
+    )  # fmt: skip
+    refine: StageSettings = StageSettings(
+        side=32, margin=0.3, points=0, level=0, widths=(48, 16),
+        shift=0.05, turn_deg=5.0, stretch=0.07,
+        steps=6000, keep=4, passes=2, inherit=0.7, batch=64, far_share=0.3, warp=0.1,
     )  # fmt: skip
     fine: StageSettings = StageSettings(
-        side=32, margin=0.18, points=0, level=0, widths=(64, 64),
-        shift=0.04, turn_deg=4.0, stretch=0.06,
-        steps=5000, keep=4, passes=2, inherit=1.0, batch=64, learning_rate=6e-3, far_share=0.1,
+        side=36, margin=0.28, points=0, level=0, widths=(96, 64),
+        shift=0.035, turn_deg=3.5, stretch=0.05,
+        steps=3000, keep=4, passes=3, inherit=1.0, batch=64, learning_rate=6e-3, far_share=0.2,
+        warp=0.08,
     )  # fmt: skip
 
 
@@ -152,13 +163,13 @@ _WIDE_SEARCH = {
         "position.keep": 12,
         "orientation.widths": "256,128",
         "orientation.steps": 8000,
-        "orientation.keep": 16,
+        "orientation.keep": 24,
         "scale.turn_deg": 10,
     },
 }
 
 # Hounsfield units hardly vary between scanners.
-_CALIBRATED = {"intensity": "calibrated", "augmentation.gamma": 0.06, "augmentation.bias": 0.06}
+_CALIBRATED = {"intensity": "calibrated", "gamma": 0.06, "bias": 0.06}
 
 _USUAL_CASES = 500
 

@@ -1,11 +1,7 @@
-"""Drawing a stage's training examples, on the device.
-
-No image is ever resampled for augmentation. Turning, mirroring and warping the sampling pattern
-shows the network the same thing.
-"""
+"""Choosing the poses that a stage trains on, and their targets, on the device."""
 
 import dataclasses
-import itertools
+import functools
 from typing import NamedTuple
 
 import jax
@@ -13,14 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from msljax.geometry import Array, Pose, mirror_signs, relabelled_like, rotations, split_step
+from msljax.geometry import Array, Pose, mirror_signs, relabelled_like, rotations
 from msljax.geometry.arrays import matmul, transpose
 from msljax.imaging import Grid
-from msljax.stages.candidates import Candidates
-from msljax.stages.network import Network
+from msljax.stages import augmentation
 from msljax.stages.spaces import Space
 
-_STATIC = {"static": True}
+EXAMPLES = 8192
+"""How many are drawn at once. With fixed shapes, all stages share one compiled program."""
+
+_HYPOTHESES_PER_CASE = 1024
+_ERROR_SCALES = (0.3, 3.0)  # in spreads; squaring a uniform draw makes the small ones common
+_HYPOTHESIS_JITTER = 0.5  # in spreads
+_RIGHT, _RIGHT_BLUR = 1.8, 0.33  # in spreads: where the label falls from 1 to 0, and how gently
+_CORRECTABLE = 2.2  # in spreads: farther poses are only scored
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,184 +48,120 @@ class TrainingSet:
     grid: Grid
     pose: Pose
     landmarks: Float[Array, "cases landmarks dim"]
-    symmetry: Symmetry = dataclasses.field(metadata=_STATIC)
+    symmetry: Symmetry = dataclasses.field(metadata={"static": True})
 
 
-@dataclasses.dataclass(frozen=True)
-class Augmentation:
-    """Standard deviations of the random changes to each example.
-
-    Attributes:
-      warp: of a smooth displacement, in box sides. It leaves the box's faces where they are.
-      gamma: of the log of an exponent on the intensities.
-      bias: of the log of a smooth gain.
-    """
-
-    warp: float = 0.06
-    gamma: float = 0.3
-    bias: float = 0.3
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
-class Lesson:
+class Lesson(NamedTuple):
     """Which poses a stage is shown, and which of them count as right.
 
     Attributes:
       spread: the size of the errors that the stage meets near the object, for each parameter.
-      scored: the parameters of its marginal space; the score ignores the others.
-      views: orientations under which a stage that does not yet know the orientation must
-        recognise the object. Empty for later stages.
-      view_share: the share of examples that are shown under one of those, not as they lie.
-      far_share: the share of examples taken from the predecessor's survivors.
-      augmentation: the random changes.
+      scored: the parameters that the score looks at. If the orientation is not among them,
+        poses keep the orientation that the stage's hypotheses have.
+      views: the orientations under which such a stage must recognise the object.
+      view_share: the share of its examples that are shown under one of those, not as they lie.
+      far_share: the share of examples that are the stage's hypotheses, not made near the truth.
     """
 
     spread: Float[Array, " parameters"]
     scored: Bool[Array, " parameters"]
     views: Float[Array, "views dim dim"]
     view_share: float
-    far_share: float = dataclasses.field(metadata=_STATIC)
-    augmentation: Augmentation = dataclasses.field(metadata=_STATIC)
+    far_share: float
 
 
 class Examples(NamedTuple):
-    """A batch. `target` is in the network's output units, and counts where `known`."""
+    """Poses on training images, and what a network should say about them.
 
-    samples: Float[jax.Array, "poses points *channels"]
+    Attributes:
+      case: which image.
+      pose: the hypothesis.
+      flip: -1 on the box axis across which it is seen mirrored, else 1.
+      label: near 1 if it is near enough to the truth to be corrected, else near 0.
+      correctable: whether `step` and `places` are to be learned.
+      step: to the truth, as seen.
+      places: the landmarks in its box frame, as seen.
+      noise: standard normal numbers for `augmentation`.
+    """
+
+    case: Int[jax.Array, " poses"]
+    pose: Pose
+    flip: Float[jax.Array, "poses dim"]
     label: Float[jax.Array, " poses"]
-    target: Float[jax.Array, "poses outputs"]
-    known: Bool[jax.Array, "poses outputs"]
+    correctable: Bool[jax.Array, " poses"]
+    step: Float[jax.Array, "poses parameters"]
+    places: Float[jax.Array, "poses landmarks dim"]
+    noise: Float[jax.Array, "poses fields knots"]
 
 
-_ERROR_SCALES = (0.2, 1.4)  # in spreads: both nearly right poses and rough ones must be common
-_CORRECTABLE = 2.5  # in spreads: farther poses are only scored
+@jax.jit
+def hypotheses_of(space: Space, grid: Grid, parents: Pose) -> Pose:
+    """For each case, a fixed number of hypotheses spread over what its parents expand into."""
+
+    def spread(case: jax.Array) -> Pose:
+        # Multiples of the golden ratio fill the range evenly, in step with no period in it.
+        share = np.arange(_HYPOTHESES_PER_CASE) * (5**0.5 - 1) / 2 % 1
+        index = jnp.asarray(share * space.count(grid[case], parents[case]), jnp.int32)
+        return space.hypotheses(grid[case], parents[case], index)[0]
+
+    return jax.vmap(spread)(jnp.arange(len(parents.center)))
 
 
+@functools.partial(jax.jit, static_argnames="count")
 def draw_examples(
     key: jax.Array,
-    count: int,
+    number: int,
     data: TrainingSet,
     lesson: Lesson,
-    *,
-    network: Network,
-    space: Space,
-    parents: Candidates,
+    hypotheses: Pose,
+    count: int = EXAMPLES,
 ) -> Examples:
-    """Random examples. The label is exp(-r² / 2), with r the error in units of the spread."""
-    case_key, pose_key, mirror_key, look_key = jax.random.split(key, 4)
+    """The `number`-th set of examples: poses around the truth, mixed with `hypotheses_of`."""
     dim, symmetry = data.pose.dim, data.symmetry
-    case = jax.random.randint(case_key, (count,), 0, len(data.landmarks))
-    poses = _draw_poses(pose_key, case, data, lesson, space, parents)
+    noise_shape = augmentation.noise_shape(dim)
+    # One draw serves everything, since each call of the generator is slow to compile.
+    widths = np.cumsum([8, lesson.spread.size, np.prod(noise_shape)])
+    uniform = jax.random.uniform(jax.random.fold_in(key, number), (count, widths[-1]), minval=1e-6)
+    chances, error, noise = jnp.split(uniform, widths[:-1], axis=1)
+    case, pick, far, error_scale, half_turn, view, turned, mirrored = chances.T
 
-    truth = data.pose[case]
-    step = poses.step_to(relabelled_like(truth, poses) if symmetry.undirected else truth)
-    places = poses.to_box(data.landmarks[case])
-    flip = jnp.ones((count, 1, dim))
-    if symmetry.mirror is not None:
-        mirrored = jax.random.bernoulli(mirror_key, shape=(count, 1))
-        signs = jnp.where(mirrored, mirror_signs(dim, symmetry.mirror), 1)
-        step, flip = step * signs, signs[:, None, :dim]
-        swapped = places[:, np.array(symmetry.swaps, int)]
-        places = jnp.where(mirrored[..., None], swapped, places) * flip
-
-    places = places[:, : len(network.landmark_mean)]  # none, before the orientation is known
-    samples, places = _look(look_key, data.grid[case], poses, flip, places, network, lesson)
-    squared = jnp.mean((step / lesson.spread) ** 2, -1, where=lesson.scored)
-    places = (places - network.landmark_mean) / network.landmark_unit
-    target = jnp.concatenate([step / network.step_unit, places.reshape(count, -1)], -1)
-    known = jnp.isfinite(target) & (squared < _CORRECTABLE**2)[:, None]
-    return Examples(samples, jnp.exp(-squared / 2), jnp.where(known, target, 0), known)
-
-
-def _draw_poses(
-    key: jax.Array,
-    case: Int[jax.Array, " poses"],
-    data: TrainingSet,
-    lesson: Lesson,
-    space: Space,
-    parents: Candidates,
-) -> Pose:
-    """First hypotheses that the stage will really meet, then poses around the truth."""
-    count, dim = len(case), data.pose.dim
-    noise_key, chance_key = jax.random.split(key)
-    noise = jax.random.normal(noise_key, (count, lesson.spread.size)) * lesson.spread
-    pick, error_scale, flip, view, turned = jax.random.uniform(chance_key, (5, count))
-    is_far = np.arange(count) < round(lesson.far_share * count)
-
-    def hypothesis(case: jax.Array, pick: jax.Array) -> Pose:
-        grid, poses = data.grid[case], parents.pose[case]
-        index = (pick * space.count(grid, poses)).astype(jnp.int32)
-        return space.hypotheses(grid, poses, index[None])[0][0]
-
-    far, truth = jax.vmap(hypothesis)(case, pick), data.pose[case]
+    case = _index(case, len(data.landmarks))
+    truth, hypothesis = data.pose[case], hypotheses[case, _index(pick, _HYPOTHESES_PER_CASE)]
+    is_far = (far < lesson.far_share)[:, None]
     rotation = truth.rotation
-    if data.symmetry.undirected:
-        half_turns = np.stack([r for r in rotations.axis_relabellings(dim) if r.diagonal().all()])
-        rotation = matmul(rotation, _choose(half_turns, flip))
-    if len(lesson.views):
-        world_turn = matmul(truth.rotation, transpose(_choose(lesson.views, view)))
-        is_turned = (turned < lesson.view_share)[:, None, None]
-        rotation = jnp.where(is_turned, matmul(world_turn, far.rotation), far.rotation)
-        far = Pose(far.center, rotation, far.size)
-    sizes_scored = split_step(lesson.scored, dim)[2].any()
-    # Until sizes are searched, the hypotheses' own sizes are the ones to cope with.
-    size = jnp.where(sizes_scored | (turned > 0.5)[:, None], truth.size, far.size)
-    near = Pose(truth.center, rotation, size)
-
-    poses = jax.tree.map(
-        lambda far, near: jnp.where(is_far.reshape(-1, *(1,) * (far.ndim - 1)), far, near),
-        far,
-        near,
-    )
+    if symmetry.undirected:
+        half_turns = jnp.array([r for r in rotations.axis_relabellings(dim) if r.diagonal().all()])
+        rotation = matmul(rotation, half_turns[_index(half_turn, len(half_turns))])
+    is_oriented = lesson.scored[dim]
+    rotation = jnp.where(is_far[..., None] | ~is_oriented, hypothesis.rotation, rotation)
+    # Turning the pattern by R_truth · viewᵀ shows the object as if it lay under that view.
+    world_turn = matmul(truth.rotation, transpose(lesson.views[_index(view, len(lesson.views))]))
+    is_turned = (turned < lesson.view_share)[:, None, None] & ~is_oriented
     low, high = _ERROR_SCALES
-    return poses.moved(noise * jnp.where(is_far, 0.5, low + (high - low) * error_scale)[:, None])
+    scale = jnp.where(is_far, _HYPOTHESIS_JITTER, low + (high - low) * error_scale[:, None] ** 2)
+    poses = Pose(
+        jnp.where(is_far, hypothesis.center, truth.center),
+        jnp.where(is_turned, matmul(world_turn, rotation), rotation),
+        jnp.where(is_far, hypothesis.size, truth.size),
+    ).moved(_normal(error) * lesson.spread * scale)
+
+    step = poses.step_to(relabelled_like(truth, poses) if symmetry.undirected else truth)
+    places, flip = poses.to_box(data.landmarks[case]), jnp.ones((count, dim))
+    if symmetry.mirror is not None:
+        is_mirrored = mirrored[:, None] < 0.5
+        signs = jnp.where(is_mirrored, mirror_signs(dim, symmetry.mirror), 1)
+        step, flip = step * signs, signs[:, :dim]
+        swapped = places[:, np.array(symmetry.swaps, int)]
+        places = jnp.where(is_mirrored[..., None], swapped, places) * flip[:, None]
+    distance = jnp.sqrt(jnp.mean((step / lesson.spread) ** 2, -1, where=lesson.scored))
+    label = jax.nn.sigmoid((_RIGHT - distance) / _RIGHT_BLUR)
+    noise = _normal(noise).reshape(count, *noise_shape)
+    return Examples(case, poses, flip, label, distance < _CORRECTABLE, step, places, noise)
 
 
-def _choose(options: Array, chance: jax.Array) -> jax.Array:
-    return jnp.asarray(options)[(chance * len(options)).astype(jnp.int32)]
+def _index(chance: jax.Array, count: int) -> jax.Array:
+    return jnp.minimum(chance * count, count - 1).astype(jnp.int32)
 
 
-def _look(
-    key: jax.Array,
-    grid: Grid,
-    poses: Pose,
-    flip: Float[Array, "poses 1 dim"],
-    places: Float[Array, "poses landmarks dim"],
-    network: Network,
-    lesson: Lesson,
-) -> tuple[jax.Array, Array]:
-    """Samples through a random warp and contrast, and where the landmarks appear in them."""
-    count, dim, strength = len(places), poses.dim, lesson.augmentation
-    basis = _smooth_basis(network.points)
-    weights = jax.random.normal(key, (dim + 2, count, basis.shape[-1]))
-    fields = weights[: dim + 1] @ basis.T
-    shift = jnp.moveaxis(fields[:dim], 0, -1) * (strength.warp * _pinned(network.points))
-    samples = network.features(grid, poses, (network.points + shift) * flip)
-
-    # The sample at x shows what was at x + u(x), so a landmark at y appears where x = y - u(x).
-    seen = places
-    for _ in range(2):
-        shift = jnp.einsum("dpk,plk->pld", weights[:dim], _smooth_basis(seen))
-        seen = places - shift * strength.warp * _pinned(seen)
-
-    channels = (1,) * (samples.ndim - 2)
-    exponent = jnp.exp(strength.gamma * weights[-1, :, 0]).reshape(count, 1, *channels)
-    log_gain = (strength.bias * fields[dim]).reshape(count, -1, *channels)
-    magnitude = jnp.exp(exponent * jnp.log(abs(samples) + 1e-6) + log_gain)
-    return jnp.sign(samples) * magnitude, seen
-
-
-def _smooth_basis(points: Float[Array, "*batch dim"]) -> Float[jax.Array, "*batch knots"]:
-    """Gaussian bumps, scaled so that standard normal weights give a field of unit variance."""
-    dim = points.shape[-1]
-    line = np.linspace(-0.75, 0.75, 5 if dim == 2 else 4)
-    knots = np.array(list(itertools.product(line, repeat=dim)))
-    width = 0.8 * (line[1] - line[0])
-    squared = ((points[..., None, :] - knots) ** 2).sum(-1)
-    return jnp.sqrt(jax.nn.softmax(-squared / width**2))
-
-
-def _pinned(points: Array) -> jax.Array:
-    """Zero across each face of the box, so that a warped object still fills the same box."""
-    return jnp.tanh(6 * (0.25 - points * points))
+def _normal(uniform: jax.Array) -> jax.Array:
+    return 2**0.5 * jax.lax.erf_inv(2 * uniform - 1)

@@ -5,15 +5,20 @@ import dataclasses
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Bool, Float
 
 from msljax.classifiers import Predictor, Variables, Votes, standardised, with_masks
 from msljax.features import Features
-from msljax.geometry import Array, Pose
+from msljax.geometry import Array, Pose, ellipse
 from msljax.imaging import Grid
 from msljax.stages.candidates import Evaluation
 
 _STATIC = {"static": True}
+
+# In training, hypotheses are a few degrees from the truth, so the network is sure of a small turn
+# even where it sees nothing of it. On a round object the shear has to outweigh that.
+_TURN_DOUBT = 300.0
 
 
 @jax.tree_util.register_dataclass
@@ -28,6 +33,8 @@ class Network:
         centred on mid-grey.
       points: the pattern, in the box frame.
       step_unit: the correction that an output of 1 stands for; 0 leaves a parameter alone.
+      shear_unit: the same for the shears of `msljax.geometry.ellipse`, a second estimate of
+        the turn. Empty if there is none.
       landmark_mean: each landmark's usual place in the box frame.
       landmark_unit: the distance from there that an output of 1 stands for.
       variables: the parameters and masks; empty until `initialised`.
@@ -38,6 +45,7 @@ class Network:
     standardise: bool = dataclasses.field(metadata=_STATIC)
     points: Float[Array, "points dim"]
     step_unit: Float[Array, " parameters"]
+    shear_unit: Float[Array, " shears"]
     landmark_mean: Float[Array, "landmarks dim"]
     landmark_unit: Float[Array, "landmarks dim"]
     variables: Variables = dataclasses.field(default_factory=dict)
@@ -45,16 +53,30 @@ class Network:
     @property
     def predictor(self) -> Predictor:
         """The whole Flax module."""
-        return Predictor(self.trunk, self.step_unit.size + self.landmark_mean.size)
+        return Predictor(self.trunk, self.step_unit.size + self.shear_unit.size + self.landmark_mean.size)
 
     def __call__(self, grid: Grid, poses: Pose) -> Evaluation:
         """Evaluates a batch of poses. With linear interpolation it is differentiable in them."""
-        score, values = self.votes(self.features(grid, poses, self.points)).pooled()
-        steps, places = values[:, : self.step_unit.size], values[:, self.step_unit.size :]
+        score, values, precisions = self.votes(self.features(grid, poses, self.points)).pooled()
+        ends = np.cumsum([self.step_unit.size, self.shear_unit.size])
+        step, shear, places = jnp.split(values, ends, axis=1)
+        step = step * self.step_unit
+        if self.shear_unit.size:
+            of_step, of_shear, _ = jnp.split(1 / precisions, ends, axis=1)
+            variances = _TURN_DOUBT * of_step * self.step_unit**2, of_shear * self.shear_unit**2
+            step = ellipse.with_shear(poses, step, shear * self.shear_unit, *variances)
         places = places.reshape(len(score), *self.landmark_mean.shape)
-        return Evaluation(
-            score, steps * self.step_unit, self.landmark_mean + places * self.landmark_unit
-        )
+        return Evaluation(score, step, self.landmark_mean + places * self.landmark_unit)
+
+    def outputs_for(
+        self,
+        step: Float[Array, "poses parameters"],
+        shear: Float[Array, "poses shears"],
+        places: Float[Array, "poses landmarks dim"],
+    ) -> Float[jax.Array, "poses outputs"]:
+        """The outputs that mean these corrections and landmarks; not finite where a unit is 0."""
+        places = ((places - self.landmark_mean) / self.landmark_unit).reshape(len(step), -1)
+        return jnp.concatenate([step / self.step_unit, shear / self.shear_unit, places], -1)
 
     def votes(self, samples: jax.Array, kept: Bool[Array, " points"] | None = None) -> Votes:
         """The network's raw outputs. `kept` marks the points that pruning has left so far."""

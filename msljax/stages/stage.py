@@ -34,9 +34,9 @@ class Stage:
       space: expands the candidates into hypotheses.
       evaluator: scores the hypotheses, and may correct them.
       keep: how many survive.
-      pool: how many of the best are looked at when choosing survivors that are apart.
-      separation: one that ends within this share of the diagonal from a better one survives only
-        if places are left. Corrected neighbours land on one spot and would crowd out rivals.
+      pool: if more than `keep`, survivors are chosen among this many of the best so that they
+        differ. Otherwise one parent's hypotheses, corrected onto one spot, crowd out all rivals.
+      separation: a box within this share of the diagonal from a better one is a repeat of it.
       passes: survivors are evaluated and corrected this many times in all.
       inherit: the share of the parent's score that counts toward the ranking.
       chunk: how many hypotheses are evaluated at once.
@@ -70,9 +70,7 @@ def run_stage(stage: Stage, grid: Grid, parents: Candidates) -> Candidates:
     found = _corrected(Candidates(poses, parents.landmarks[parent], rank, history), evaluation)
 
     if len(index) > stage.keep:
-        crowded = jnp.tril(neighbours(found.pose, stage.separation), -1).any(1)
-        chosen = jnp.argsort(crowded.astype(int) + 2 * ~found.valid, stable=True)[: stage.keep]
-        found = found[jnp.sort(chosen)]
+        found = found[_varied(found, parent, stage)]
     if stage.passes == 1:
         return found
 
@@ -120,6 +118,16 @@ def _best_hypotheses(
     )
     chunks = (count + stage.chunk - 1) // stage.chunk
     return jax.lax.fori_loop(0, chunks, merge, (index, rank - jnp.inf, evaluation))
+
+
+def _varied(found: Candidates, parent: Int[Array, " pool"], stage: Stage) -> Int[Array, " keep"]:
+    """The best of each parent, then the second best, and so on; repeated boxes come last."""
+    count = len(parent)
+    repeated = jnp.tril(neighbours(found.pose, stage.separation), -1).any(1)
+    elder_siblings = jnp.tril((parent[:, None] == parent) & ~repeated, -1).sum(1)
+    turn = jnp.where(found.valid, jnp.where(repeated, count, elder_siblings), count + 1)
+    # top_k prefers the lower index in a tie, and that is the better score.
+    return jnp.sort(jax.lax.top_k(-turn.astype(jnp.float32), stage.keep)[1])
 
 
 def _ranked(score: Array, valid: Array) -> jax.Array:

@@ -10,13 +10,15 @@ import numpy as np
 import optax
 
 from msljax.classifiers import SparseMLP, Votes, compacted, kept_points, masked, prune_points
+from msljax.geometry import ellipse
+from msljax.imaging import Grid
+from msljax.stages.augmentation import Augmentation
 from msljax.stages.candidates import Candidates
-from msljax.stages.examples import Examples, Lesson, TrainingSet, draw_examples
+from msljax.stages.examples import EXAMPLES, Examples, Lesson, TrainingSet, draw_examples, hypotheses_of
 from msljax.stages.network import Network
 from msljax.stages.spaces import Space
 from msljax.stages.stage import Stage, run_stage
 
-_CHUNK_STEPS = 100
 _WARM_UP_STEPS = 20
 _L1_SMOOTHING = 0.1  # in output units
 
@@ -30,6 +32,7 @@ class Schedule:
       batch: examples in each step.
       learning_rate: the peak.
       weight_decay: AdamW's.
+      augmentation: the random changes to each example.
       points: how many pattern points a `SparseMLP` ends with; 0 keeps all.
       pruning_share: the share of the steps by which pruning is done. Those steps sample the whole
         pattern and so cost the most.
@@ -42,6 +45,7 @@ class Schedule:
     batch: int
     learning_rate: float
     weight_decay: float = 0.1
+    augmentation: Augmentation = dataclasses.field(default_factory=Augmentation)
     points: int = 0
     pruning_share: float = 0.15
     pruning_rounds: int = 4
@@ -77,16 +81,18 @@ def train_network(
     network, begin = network.initialised(init_key), 0
     dense = len(network.points)
     rounds = _pruning_rounds(schedule, dense) if isinstance(network.trunk, SparseMLP) else []
+    lesson, hypotheses = jax.device_put(lesson), hypotheses_of(space, data.grid, parents.pose)
+    chunk = EXAMPLES // schedule.batch
     for stop, keep in [*rounds, (schedule.steps, 0)]:
         # The optimiser starts afresh: its moments belong to weights that were since rescaled.
-        state = _start_optimiser(network.variables["params"], schedule)
-        network, space, lesson, parents = jax.device_put((network, space, lesson, parents))
-        for first in range(begin, stop, _CHUNK_STEPS):
-            last = min(first + _CHUNK_STEPS, stop)
+        like = jax.eval_shape(_optimiser(schedule).init, network.variables["params"])
+        state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like)
+        network, state = jax.device_put((network, state))
+        for first in range(begin, stop, chunk):
+            last = min(first + chunk, stop)
+            examples = draw_examples(step_key, first, data, lesson, hypotheses)
             steps = np.array([begin, first, last], np.int32)
-            network, state = _take_steps(
-                step_key, steps, network, state, space, data, parents, lesson, schedule, keep > 0
-            )
+            network, state = _take_steps(steps, network, state, data.grid, examples, schedule, keep > 0)
             yield last - first, jax.block_until_ready(network)
         if keep:
             network = _pruned(network, keep, compact=keep == schedule.points)
@@ -119,44 +125,55 @@ def survivors_of(stage: Stage, data: TrainingSet, parents: Candidates) -> Candid
     return jax.lax.map(lambda case: run_stage(stage, data.grid[case], parents[case]), cases)
 
 
-def loss(votes: Votes, examples: Examples, vote_weight: float) -> jax.Array:
-    """Cross-entropy on the score, plus L1 and Laplace losses on the corrections."""
+def seen(
+    network: Network, grid: Grid, examples: Examples, augmentation: Augmentation
+) -> tuple[jax.Array, jax.Array]:
+    """The examples' augmented samples, and their targets in output units, NaN where unknown."""
+    points = augmentation.warped(examples.noise, network.points) * examples.flip[:, None]
+    samples = network.features(grid[examples.case], examples.pose, points)
+    places = augmentation.apparent(examples.noise, examples.places[:, : len(network.landmark_mean)])
+    shear = examples.step[:, :0]
+    if network.shear_unit.size:
+        rim = augmentation.apparent(examples.noise, ellipse.rim(examples.pose.dim)[None])
+        shear = ellipse.shear_of(examples.pose, examples.step) + ellipse.shear_of_rim(rim)
+    target = network.outputs_for(examples.step, shear, places)
+    return (
+        augmentation.recoloured(examples.noise, network.points, samples),
+        jnp.where(examples.correctable[:, None], target, jnp.nan),
+    )
+
+
+def loss(votes: Votes, label: jax.Array, target: jax.Array, vote_weight: float) -> jax.Array:
+    """Cross-entropy on the score, plus L1 and Laplace losses on the targets that are finite."""
 
     def distance(error: jax.Array) -> jax.Array:
         return jnp.sqrt(error * error + _L1_SMOOTHING**2)
 
-    logit, value = votes.pooled()
-    own = distance(votes.value - examples.target[:, None])
+    known = jnp.isfinite(target)
+    target = jnp.where(known, target, 0)
+    logit, value, _ = votes.pooled()
+    own = distance(votes.value - target[:, None])
     own = (own * jnp.exp(votes.log_precision) - votes.log_precision).mean(1)
-    regression = (distance(value - examples.target) + vote_weight * own) * examples.known
-    return optax.sigmoid_binary_cross_entropy(
-        logit, examples.label
-    ).mean() + regression.sum() / jnp.maximum(examples.known.sum(), 1)
+    regression = ((distance(value - target) + vote_weight * own) * known).sum()
+    classification = optax.sigmoid_binary_cross_entropy(logit, label).mean()
+    return classification + regression / jnp.maximum(known.sum(), 1)
 
 
 def _optimiser(schedule: Schedule) -> optax.GradientTransformation:
-    """AdamW with a rate of 1; `_take_steps` scales its updates."""
+    """AdamW with a rate of 1, whose state starts as zeros; `_take_steps` scales its updates."""
     return optax.chain(
         optax.clip_by_global_norm(1.0),
         optax.adamw(1.0, b2=0.98, weight_decay=schedule.weight_decay),
     )
 
 
-@functools.partial(jax.jit, static_argnames="schedule")
-def _start_optimiser(params: optax.Params, schedule: Schedule) -> optax.OptState:
-    return _optimiser(schedule).init(params)
-
-
 @functools.partial(jax.jit, static_argnames=("schedule", "pruning"))
 def _take_steps(
-    key: jax.Array,
     steps: jax.Array,
     network: Network,
     state: optax.OptState,
-    space: Space,
-    data: TrainingSet,
-    parents: Candidates,
-    lesson: Lesson,
+    grid: Grid,
+    examples: Examples,
     schedule: Schedule,
     pruning: bool,
 ) -> tuple[Network, optax.OptState]:
@@ -174,17 +191,11 @@ def _take_steps(
         number: jax.Array, carried: tuple[optax.Params, optax.OptState]
     ) -> tuple[optax.Params, optax.OptState]:
         params, state = carried
-        examples = draw_examples(
-            jax.random.fold_in(key, number),
-            schedule.batch,
-            data,
-            lesson,
-            network=network,
-            space=space,
-            parents=parents,
-        )
+        first = (number - steps[1]) * schedule.batch
+        batch = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, first, schedule.batch), examples)
+        samples, target = seen(network, grid, batch, schedule.augmentation)
         gradient = jax.grad(
-            lambda p: loss(holding(p).votes(examples.samples, kept), examples, schedule.vote_weight)
+            lambda p: loss(holding(p).votes(samples, kept), batch.label, target, schedule.vote_weight)
         )(params)
         updates, state = _optimiser(schedule).update(gradient, state, params)
         rate = decay(number) * jnp.minimum((number - steps[0] + 1) / _WARM_UP_STEPS, 1)
