@@ -117,6 +117,6 @@ class Predictor(nn.Module):
         count = 1 + 2 * self.outputs
         kernel = self.param("kernel", nn.initializers.zeros, (cells, width, count))
         bias = self.param("bias", nn.initializers.zeros, (cells, count))
-        y = jnp.einsum("pcw,cwo->pco", x, kernel) + bias
+        y = (x.swapaxes(0, 1) @ kernel).swapaxes(0, 1) + bias
         log_precision = y[..., 1 + self.outputs :].clip(-_MAX_LOG_PRECISION, _MAX_LOG_PRECISION)
         return Votes(y[..., 0], y[..., 1 : 1 + self.outputs], log_precision)

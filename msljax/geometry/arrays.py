@@ -32,4 +32,6 @@ def transpose(matrix: Float[Array, "... i j"]) -> Float[Array, "... j i"]:
 
 def norm(vector: Float[Array, "*batch n"]) -> Float[Array, "*batch"]:
     """Euclidean length along the last axis, with a finite gradient at zero."""
-    return namespace(vector).sqrt((vector * vector).sum(-1) + 1e-24)
+    # Written out, since XLA is slow to reduce a short last axis.
+    squared = sum(vector[..., i] ** 2 for i in range(vector.shape[-1]))
+    return namespace(vector).sqrt(squared + 1e-24)

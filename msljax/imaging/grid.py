@@ -1,8 +1,8 @@
 """The working grid that stages read, and interpolation on it."""
 
 import dataclasses
-import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,8 @@ from jaxtyping import Float, Int, UInt8
 
 from msljax.geometry import Array, Pose
 from msljax.geometry.arrays import matmul
+
+T = TypeVar("T")
 
 WHITE = 255
 """The stored value of intensity 1."""
@@ -98,46 +100,56 @@ def sample(
     affine = of_level(grid.voxel_from_work, 2)
     axes = matmul(affine[..., :dim], poses.rotation * poses.size[..., None, :])
     origin = matmul(affine[..., :dim], poses.center[..., None])[..., 0] + affine[..., dim]
-    shape = of_level(grid.shape, 1)[..., None]
+    voxels = jnp.asarray(grid.voxels)
+    placed = origin, axes, of_level(grid.start, 0), of_level(grid.shape, 1)
+    coordinates = [points[..., axis] for axis in range(dim)]
+    return _unfused(voxels, lambda: _interpolate(voxels, *placed, coordinates, linear))
 
-    index = of_level(grid.start, 0)[..., None]
-    stride, strides, fractions = jnp.ones_like(index), [], []
-    for axis in reversed(range(dim)):
+
+def _interpolate(
+    voxels: jax.Array,
+    origin: Float[Array, "... dim"],
+    axes: Float[Array, "... dim dim"],
+    start: Int[Array, "..."],
+    shape: Int[Array, "... dim"],
+    coordinates: list[Array],
+    linear: bool,
+) -> jax.Array:
+    """Reads the level at `start` at the voxel positions `origin + axes @ coordinates`."""
+    index = jnp.asarray(start)[..., None]
+    stride, fractions = jnp.ones_like(index), []
+    offsets = [jnp.zeros_like(index)]
+    for axis in reversed(range(len(coordinates))):
         position = origin[..., axis, None] + sum(
-            axes[..., axis, k, None] * points[..., k] for k in range(dim)
+            axes[..., axis, k, None] * along for k, along in enumerate(coordinates)
         )
         # Gathers are unchecked: clip each axis, in a form that sends NaN to the border too.
-        last = shape[..., axis, :] - 1
+        last = shape[..., axis, None] - 1
         position = jnp.where(position > 0, jnp.minimum(position, last), 0)
         cell = jnp.minimum(jnp.floor(position), last - 1) if linear else jnp.floor(position + 0.5)
         index = index + cell.astype(jnp.int32) * stride
-        strides.append(stride)
-        fractions.append(position - cell)
-        stride = stride * shape[..., axis, :]
+        if linear:
+            offsets += [offset + stride for offset in offsets]
+            fractions.append(position - cell)
+        stride = stride * shape[..., axis, None]
 
-    values = _gather(jnp.asarray(grid.voxels), index, strides if linear else [])
-    if linear:
-        for fraction in reversed(fractions):
-            pairs = zip(values[::2], values[1::2], strict=True)
-            values = [low + (high - low) * fraction for low, high in pairs]
+    def gather(offset: jax.Array) -> jax.Array:
+        return voxels.at[index + offset].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    values = [v.astype(jnp.float32) for v in _unfused(voxels, lambda: list(map(gather, offsets)))]
+    for fraction in fractions:
+        pairs = zip(values[::2], values[1::2], strict=True)
+        values = [low + (high - low) * fraction for low, high in pairs]
     return values[0] / WHITE
 
 
-def _gather(voxels: jax.Array, index: jax.Array, strides: list[jax.Array]) -> list[jax.Array]:
-    """The values at each corner of the cells that begin at `index`, the last stride fastest."""
-    offsets = [sum(steps) for steps in itertools.product(*((0, stride) for stride in strides))]
+def _unfused(voxels: jax.Array, compute: Callable[[], T]) -> T:
+    """`compute()`, kept apart from what computes its inputs.
 
-    def read() -> list[jax.Array]:
-        return [
-            voxels.at[index + offset].get(mode="promise_in_bounds", wrap_negative_indices=False)
-            for offset in offsets
-        ]
-
-    def blank() -> list[jax.Array]:
-        return [jnp.zeros(index.shape, voxels.dtype) for _ in offsets]
-
-    # The first voxel is border, so the condition always holds. On a CPU, XLA would fuse the index
-    # arithmetic into the gather's scalar loop; a conditional keeps it apart, vectorised, and two
-    # to three times as fast.
-    values = jax.lax.cond(voxels[0] == 0, read, blank)
-    return [value.astype(jnp.float32) for value in values]
+    On a CPU, XLA would fuse the arithmetic for each pose, that for each point, and the gather into
+    one scalar loop, which is three times as slow. It drops optimisation barriers too early to
+    prevent that, but never fuses across a conditional. The first voxel is border, so this one
+    always holds.
+    """
+    like = jax.eval_shape(compute)
+    return cast(T, jax.lax.cond(voxels[0] == 0, compute, lambda: jax.tree.map(jnp.zeros_like, like)))

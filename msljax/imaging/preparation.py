@@ -96,19 +96,19 @@ def prepare(
             "too_large",
         )
 
-    level = _binned(voxels[tuple(map(slice, first, stop))], factors[0], low)
-    level -= low
-    level *= WHITE / (high - low)
-    levels = [level.clip(0, WHITE, out=level)]
-    for factor in factors[1:]:
-        levels.append(_binned(levels[-1], factor, 0.0))
+    sums = _block_sums(voxels[tuple(map(slice, first, stop))], factors[0], low, np.float32)
+    gain = WHITE / (high - low)
+    level = np.multiply(sums, gain / factors[0].prod(), dtype=np.float32)
+    level -= low * gain - 0.5
+    levels = [level.clip(0, WHITE, out=level).astype(np.uint8)]
+    for factor, count in zip(factors[1:], factors[1:].prod(1).tolist(), strict=True):
+        levels.append((_block_sums(levels[-1], factor, 0, np.uint16) + count // 2) // count)
 
     shapes = np.array([level.shape for level in levels], np.int32) + 2
     ends = shapes.prod(1).cumsum()
     starts = ends - shapes.prod(1)
     flat = np.zeros(ends[-1], np.uint8)
     for level, start, end, shape in zip(levels, starts, ends, shapes, strict=True):
-        level += 0.5
         flat[start:end].reshape(shape)[(slice(1, -1),) * image.dim] = level
 
     total = factors.cumprod(0)
@@ -132,12 +132,13 @@ def _canonical(image: Image) -> tuple[np.ndarray, np.ndarray]:
 
 def _bin_factors(spacing: np.ndarray, shape: tuple[int, ...], wanted: float) -> np.ndarray:
     """For each level and axis, how many voxels of the level before make one."""
-    factors, total = [], np.ones(len(spacing), int)
-    for level in range(LEVELS):
-        ratio = np.minimum(wanted * 2**level / spacing, shape) / total
-        factors.append(np.maximum(np.rint(ratio), 1).astype(int))
-        total = total * factors[-1]
-    return np.array(factors)
+    factors = []
+    for step, length in zip(spacing.tolist(), shape, strict=True):
+        total = 1
+        for level in range(LEVELS):
+            factors.append(max(round(min(wanted * 2**level / step, length) / total), 1))
+            total *= factors[-1]
+    return np.reshape(factors, (-1, LEVELS)).T
 
 
 def _finite(voxels: np.ndarray) -> np.ndarray:
@@ -190,19 +191,20 @@ def _cut(
     return first, first + length
 
 
-def _binned(voxels: np.ndarray, factors: np.ndarray, outside: float) -> np.ndarray:
-    """A new float32 array of block means. Blocks at the far edges are completed with `outside`."""
-    if factors.max() == 1:
-        return voxels.astype(np.float32)
-    for axis, factor in enumerate(factors.tolist()):
-        if factor == 1:
+def _block_sums(voxels: np.ndarray, factors: np.ndarray, outside: float, dtype: type) -> np.ndarray:
+    """Blocks at the far edges are completed with `outside`."""
+    axes = list(range(voxels.ndim))
+    if voxels.dtype.kind != "f":  # these sums are exact, so the fastest order gives the same
+        axes.sort(key=lambda axis: -abs(voxels.strides[axis]))
+    for axis in axes:
+        if (factor := int(factors[axis])) == 1:
             continue
         along = voxels.swapaxes(0, axis)
-        total = along[::factor].astype(np.float32)
+        total: np.ndarray = along[::factor].astype(dtype)
         for phase in range(1, factor):
             part = along[phase::factor]
             total[: len(part)] += part
-        total[-1] += -len(along) % factor * outside
-        total *= 1 / factor
+        if outside:
+            total[-1] += -len(along) % factor * outside
         voxels = total.swapaxes(0, axis)
     return voxels

@@ -16,6 +16,11 @@ def setting(default: Any = dataclasses.MISSING, *, low: float = 0, high: float =
     return dataclasses.field(default=default, metadata={"range": (low, high)})
 
 
+def choice(*words: str) -> Any:
+    """A dataclass field that is one of some words, by default the first."""
+    return dataclasses.field(default=words[0], metadata={"choices": words})
+
+
 def flattened(settings: Any, prefix: str = "") -> dict[str, Any]:
     """Every setting by its dotted name."""
     flat = {}
@@ -31,11 +36,16 @@ def flattened(settings: Any, prefix: str = "") -> dict[str, Any]:
 def overridden(settings: T, changes: Mapping[str, Any]) -> T:
     """The settings with some changed. A value may be text, as typed on a command line.
 
+    `{"fine": {"keep": 3}}` is the same as `{"fine.keep": 3}`.
+
     Raises:
       InputError: a name is unknown, or a value is of the wrong kind or out of range.
     """
     known = flattened(settings)
     for name, value in changes.items():
+        if isinstance(value, Mapping):
+            settings = overridden(settings, {f"{name}.{part}": value[part] for part in value})
+            continue
         if name not in known:
             hint = "".join(f"did you mean {n}? " for n in difflib.get_close_matches(name, known, 1))
             raise InputError(f"unknown setting {name!r}; {hint}`msljax info MODEL` lists them all")

@@ -12,9 +12,9 @@ import numpy as np
 from jaxtyping import Float
 
 from msljax.geometry import Array
-from msljax.geometry.arrays import namespace, norm
+from msljax.geometry.arrays import namespace
 
-_KNOTS_PER_AXIS = {2: 5, 3: 3}
+_KNOTS_PER_AXIS = {2: 5, 3: 4}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,13 +71,12 @@ def noise_shape(dim: int) -> tuple[int, int]:
 def _smooth_basis(points: Float[Array, "*batch dim"]) -> Float[Array, "*batch knots"]:
     """Gaussian bumps, scaled so that standard normal weights give a field of unit variance."""
     dim = points.shape[-1]
-    gap = 0.375 if dim == 2 else 0.55
-    line = gap * (np.arange(_KNOTS_PER_AXIS[dim]) - (_KNOTS_PER_AXIS[dim] - 1) / 2)
+    line, gap = np.linspace(-0.75, 0.75, _KNOTS_PER_AXIS[dim], retstep=True)
     knots = np.array(list(itertools.product(line, repeat=dim)))
     squared = ((points[..., None, :] - knots) ** 2).sum(-1)
     xp = namespace(points)
     bumps = xp.exp((squared.min(-1, keepdims=True) - squared) / (2 * (0.8 * gap) ** 2))
-    return bumps / norm(bumps)[..., None]
+    return bumps / xp.linalg.norm(bumps, axis=-1, keepdims=True)
 
 
 def _warp_basis(points: Float[Array, "*batch dim"]) -> Float[Array, "*batch knots"]:

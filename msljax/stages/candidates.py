@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Bool, Float
 
 from msljax.geometry import Array, Pose
@@ -45,12 +45,12 @@ class Candidates:
     def from_poses(cls, poses: Pose) -> "Candidates":
         """Unscored candidates, to start a search from."""
         count, dim = poses.center.shape
-        return cls(poses, jnp.zeros((count, 0, dim)), jnp.zeros(count), jnp.zeros((count, 0)))
+        return cls(poses, np.zeros((count, 0, dim)), np.zeros(count), np.zeros((count, 0)))
 
     @property
     def valid(self) -> Bool[Array, "*batch"]:
         """False for padding, where a stage had fewer hypotheses than it may keep."""
-        return self.score > -jnp.inf
+        return self.score > -np.inf
 
     def __getitem__(self, index: Any) -> "Candidates":
         """Indexes the leading batch axes."""

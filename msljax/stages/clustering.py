@@ -4,14 +4,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool
 
-from msljax.geometry import Array, Pose, corner_distance, relabelled_like
+from msljax.geometry import Array, Pose, relabelled_like
 from msljax.geometry.arrays import norm
 from msljax.stages.candidates import Candidates
 
 
 def neighbours(poses: Pose, radius: float) -> Bool[Array, "poses poses"]:
-    """Entry (i, j) says whether j's corners are within `radius` diagonals of i's."""
-    return corner_distance(poses[:, None], poses[None]) < radius * norm(poses.size)[:, None]
+    """Entry (i, j) says whether j's corners are within `radius` diagonals of i's, by their RMS."""
+    half_axes = (poses.rotation * poses.size[:, None] / 2).reshape(len(poses.size), -1)
+    coordinates = jnp.concatenate([poses.center, half_axes], 1).T
+    squared = sum((values[:, None] - values) ** 2 for values in coordinates)
+    return squared < (radius * norm(poses.size)[:, None]) ** 2
 
 
 def cluster(candidates: Candidates, radius: float, *, undirected: bool = False) -> Candidates:

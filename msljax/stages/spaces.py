@@ -33,39 +33,41 @@ class Space(Protocol):
 class Positions:
     """Each parent's orientation and size, at every site of a lattice over the image.
 
-    The lattice follows the image's own axes and passes through the working frame's origin.
+    A lattice follows the image's own axes and passes through the working frame's origin.
     Its step and the sizes are multiplied by the grid's `scale`.
 
     Attributes:
-      step: the distance between sites.
+      steps: for each parent, the distance between its sites.
     """
 
-    step: float = dataclasses.field(metadata={"static": True})
+    steps: Float[Array, " parents"]
 
-    def _lattice(self, grid: Grid) -> tuple[Array, Array, Array]:
-        """The lattice's basis as rows, its first site in that basis, and its shape."""
+    def _lattices(self, grid: Grid) -> tuple[Array, Array, Array]:
+        """Unit vectors along the image's axes as rows; each lattice's first site and shape."""
         affine = jnp.asarray(grid.voxel_from_work)[0]
         axes = transpose(_inverse(affine[:, :-1]))
-        voxels_per_step = self.step * grid.scale / norm(axes)
-        first = jnp.round((1 - affine[:, -1]) / voxels_per_step)
-        last = jnp.round((grid.shape[0] - 2 - affine[:, -1]) / voxels_per_step)
-        return axes * voxels_per_step[:, None], first, (last - first + 1).astype(jnp.int32)
+        steps_per_voxel = norm(axes) / (self.steps[:, None] * grid.scale)
+        first = jnp.round((1 - affine[:, -1]) * steps_per_voxel)
+        last = jnp.round((grid.shape[0] - 2 - affine[:, -1]) * steps_per_voxel)
+        return axes / norm(axes)[:, None], first, (last - first + 1).astype(jnp.int32)
 
     def count(self, grid: Grid, parents: Pose) -> Int[jax.Array, ""]:
-        """Sites times parents."""
-        return jnp.prod(self._lattice(grid)[2]) * len(parents.center)
+        """The sites of all parents."""
+        return jnp.prod(self._lattices(grid)[2], 1).sum()
 
     def hypotheses(
         self, grid: Grid, parents: Pose, index: Int[Array, " poses"]
     ) -> tuple[Pose, Int[Array, " poses"]]:
-        """Sites run in the image's storage order, so neighbours read neighbouring memory."""
-        basis, first, shape = self._lattice(grid)
-        rest, parent = jnp.divmod(index, len(parents.center))
-        site = []
+        """Sites run in the grid's storage order, so neighbours read neighbouring memory."""
+        directions, first, shape = self._lattices(grid)
+        counts = jnp.prod(shape, 1)
+        is_past = index[:, None] >= counts.cumsum()
+        parent, rest, site = is_past.sum(1), index - (is_past * counts).sum(1), []
         for axis in reversed(range(parents.dim)):
-            rest, along = jnp.divmod(rest, shape[axis])
+            rest, along = jnp.divmod(rest, shape[parent, axis])
             site.append(along)
-        center = matmul(jnp.stack(site[::-1], -1) + first, basis)
+        step = jnp.asarray(self.steps)[parent, None] * grid.scale
+        center = matmul((jnp.stack(site[::-1], -1) + first[parent]) * step, directions)
         return Pose(center, parents.rotation[parent], parents.size[parent] * grid.scale), parent
 
 
