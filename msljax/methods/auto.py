@@ -20,7 +20,7 @@ from msljax.stages import Stage, TrainingSet, survivors_of, train_network
 
 # On its own training images a stage is nearly always right, so the next one is also shown
 # runners-up that lie well apart. Those are the mistakes that new images will bring.
-_MINING: dict[str, Any] = {"keep": 16, "pool": 128, "separation": 0.15, "passes": 1}
+_MINING: dict[str, Any] = {"keep": 16, "pool": 128, "separation": 0.15}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -89,7 +89,7 @@ class AutoSettings:
     voxels_per_side: float = setting(64.0, low=4)
     intensity: str = choice("relative", "calibrated")
     lattice_step: float = setting(0.28, low=0.01)
-    size_ratio: float = setting(1.6, low=1.05)
+    size_ratio: float = setting(1.5, low=1.05)
     turn_radius_deg: float = setting(18.0, low=1)
     max_turns: int = setting(200, low=1)
     view_share: float = setting(0.3, high=1)
@@ -98,14 +98,14 @@ class AutoSettings:
     gamma: float = setting(0.25, high=2)
     bias: float = setting(0.25, high=2)
     position: StageSettings = StageSettings(
-        side=16, margin=0.45, level=2, interpolation="nearest", widths=(64, 48), points=112,
-        shift=0.11, turn_deg=10.0, stretch=0.16,
-        steps=10000, keep=7, separation=0.1,
+        side=18, margin=0.35, level=2, interpolation="nearest", widths=(96, 48), points=128,
+        shift=0.1, turn_deg=10.0, stretch=0.14,
+        steps=14000, keep=7, separation=0.1, passes=2,
     )  # fmt: skip
     orientation: StageSettings = StageSettings(
         side=18, margin=0.4, level=2, widths=(128, 64), points=160,
         shift=0.09, turn_deg=13.0, stretch=0.13,
-        steps=6000, keep=8, separation=0.08,
+        steps=8000, keep=8, separation=0.08,
     )  # fmt: skip
     scale: StageSettings = StageSettings(
         side=24, margin=0.3, level=1, widths=(128, 96), points=288,
@@ -115,12 +115,12 @@ class AutoSettings:
     refine: StageSettings = StageSettings(
         side=32, margin=0.3, level=0, widths=(48, 16), patch=8, joint=128,
         shift=0.05, turn_deg=5.0, stretch=0.07, warp=0.1, far_share=0.3,
-        steps=8000, batch=64, keep=2,
+        steps=7000, batch=64, keep=2, passes=2,
     )  # fmt: skip
     fine: StageSettings = StageSettings(
         side=36, margin=0.28, level=0, widths=(96, 64), patch=8,
         shift=0.035, turn_deg=3.5, stretch=0.05, warp=0.08, far_share=0.2,
-        steps=4000, batch=64, learning_rate=6e-3, keep=2, passes=3, inherit=1.0,
+        steps=4000, batch=64, learning_rate=6e-3, keep=2, passes=2, inherit=1.0,
     )  # fmt: skip
 
 
@@ -143,13 +143,14 @@ _IN_3D = {
     },
     "fine": {
         "side": 18, "margin": 0.17, "patch": 6, "stride": 3, "widths": (64, 64), "shift": 0.05,
-        "turn_deg": 5, "stretch": 0.08, "steps": 4000, "batch": 32, "keep": 4,
+        "turn_deg": 5, "stretch": 0.08, "steps": 3000, "batch": 32, "keep": 4,
+        "passes": 3,
     },
 }  # fmt: skip
 
 # The first two stages must now know the object from every side, which takes capacity and time.
 _ANY_ROTATION = {
-    2: {"position": {"widths": (192, 96), "points": 192, "steps": 14000, "keep": 10}},
+    2: {"position": {"widths": (192, 96), "points": 192, "steps": 20000, "keep": 10}},
     3: {
         "position": {"widths": (256, 128, 64), "points": 384, "steps": 12000, "keep": 12},
         "orientation": {"widths": (256, 128), "steps": 8000, "keep": 24},

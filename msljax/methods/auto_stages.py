@@ -81,7 +81,7 @@ def plan_search(
         if name == "orientation":  # coarser turns leave larger errors
             own = dataclasses.replace(own, turn_deg=own.turn_deg * radius / wanted)
         chunk = _lattice_chunk(survey, grid_plan, steps) if name == "position" else _MAX_CHUNK
-        courses.append(_course(name, space, chunk, own, settings, survey, size, turns))
+        courses.append(_course(name, space, chunk, own, settings, survey, sizes, turns))
     return Candidates.from_poses(start), courses
 
 
@@ -92,9 +92,10 @@ def _course(
     own: StageSettings,
     settings: AutoSettings,
     survey: Survey,
-    size: np.ndarray,
+    sizes: np.ndarray,
     turns: np.ndarray,
 ) -> Course:
+    size = np.exp(np.log(sizes).mean(0))
     dim, side = survey.dim, _mean_side(size)
     scored = join_step(dim, True, name != "position", True)
     turn = np.minimum(math.radians(own.turn_deg), _TURN_ROOM * planning.turn_spread(survey))
@@ -136,7 +137,8 @@ def _course(
         Augmentation(own.warp, settings.gamma, settings.bias),
         own.points,
     )
-    lesson = Lesson(spread, scored, turns, settings.view_share, own.far_share)
+    weights = planning.rarity_weights(sizes)
+    lesson = Lesson(spread, scored, turns, settings.view_share, own.far_share, weights)
     return Course(stage, network, lesson, schedule)
 
 

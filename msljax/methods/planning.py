@@ -10,6 +10,8 @@ from msljax.methods.survey import Survey
 _AIR_HU = -800  # darker than any tissue
 _ZOOM_EVIDENCE = 0.8  # the share of the size spread that may remain if the field of view is used
 _ZOOM_MARGIN = 1.2
+_SIMILAR_SIZE = 0.12  # in the log of the mean side
+_MAX_RARITY = 5.0
 _ROTATION_SAMPLES = 4000
 _MAX_ROTATION_BLUR = np.radians(15)
 
@@ -59,6 +61,15 @@ def size_factors(sizes: Float[np.ndarray, "cases dim"], ratio: float) -> Float[n
     low, high = np.quantile(side - side.mean(), [0.005, 0.995])
     count = max(1, int(np.ceil((high - low) / np.log(ratio))))
     return np.exp(low + (high - low) * (np.arange(count) + 0.5) / count)
+
+
+def rarity_weights(sizes: Float[np.ndarray, "cases dim"]) -> Float[np.ndarray, " cases"]:
+    """Shares that favour cases of an unusual size, which tend to look unusual too."""
+    side = np.log(sizes).mean(1)
+    others = np.quantile(side, np.linspace(0, 1, min(len(side), 500)))
+    density = np.exp(-(((side[:, None] - others) / _SIMILAR_SIZE) ** 2) / 2).mean(1)
+    weights = np.minimum(np.median(density) / density, _MAX_RARITY)
+    return np.asarray(weights / weights.sum())
 
 
 def turn_spread(survey: Survey) -> Float[np.ndarray, " freedom"]:

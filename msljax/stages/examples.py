@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from msljax.geometry import Array, Pose, mirror_signs, relabelled_like, rotations
+from msljax.geometry import Array, Pose, join_step, mirror_signs, relabelled_like, rotations
 from msljax.geometry.arrays import matmul, transpose
 from msljax.imaging import Grid
 from msljax.stages import augmentation
@@ -20,6 +20,7 @@ EXAMPLES = 8192
 
 _HYPOTHESES_PER_CASE = 1024
 _ERROR_SCALES = (0.3, 3.0)  # in spreads; squaring a uniform draw makes the small ones common
+_ZOOM_SHARE = 0.5  # of the variance of the size errors is common to all sides
 _HYPOTHESIS_JITTER = 0.5  # in spreads
 _RIGHT, _RIGHT_BLUR = 1.8, 0.33  # in spreads: where the label falls from 1 to 0, and how gently
 _CORRECTABLE = 2.2  # in spreads: farther poses are only scored
@@ -61,6 +62,7 @@ class Lesson(NamedTuple):
       views: the orientations under which such a stage must recognise the object.
       view_share: the share of its examples that are shown under one of those, not as they lie.
       far_share: the share of examples that are the stage's hypotheses, not made near the truth.
+      weights: how often each case is drawn; they sum to 1.
     """
 
     spread: Float[Array, " parameters"]
@@ -68,6 +70,7 @@ class Lesson(NamedTuple):
     views: Float[Array, "views dim dim"]
     view_share: float
     far_share: float
+    weights: Float[Array, " cases"]
 
 
 class Examples(NamedTuple):
@@ -120,12 +123,12 @@ def draw_examples(
     dim, symmetry = data.pose.dim, data.symmetry
     noise_shape = augmentation.noise_shape(dim)
     # One draw serves everything, since each call of the generator is slow to compile.
-    widths = np.cumsum([8, lesson.spread.size, np.prod(noise_shape)])
+    widths = np.cumsum([8, lesson.spread.size + 1, np.prod(noise_shape)])
     uniform = jax.random.uniform(jax.random.fold_in(key, number), (count, widths[-1]), minval=1e-6)
     chances, error, noise = jnp.split(uniform, widths[:-1], axis=1)
     case, pick, far, error_scale, half_turn, view, turned, mirrored = chances.T
 
-    case = _index(case, len(data.landmarks))
+    case = jnp.searchsorted(jnp.cumsum(lesson.weights)[:-1], case)
     truth, hypothesis = data.pose[case], hypotheses[case, _index(pick, _HYPOTHESES_PER_CASE)]
     is_far = (far < lesson.far_share)[:, None]
     rotation = truth.rotation
@@ -139,11 +142,14 @@ def draw_examples(
     is_turned = (turned < lesson.view_share)[:, None, None] & ~is_oriented
     low, high = _ERROR_SCALES
     scale = jnp.where(is_far, _HYPOTHESIS_JITTER, low + (high - low) * error_scale[:, None] ** 2)
+    error = _normal(error)
+    is_stretch = join_step(dim, False, False, True)
+    zoomed = _ZOOM_SHARE**0.5 * error[:, -1:] + (1 - _ZOOM_SHARE) ** 0.5 * error[:, :-1]
     poses = Pose(
         jnp.where(is_far, hypothesis.center, truth.center),
         jnp.where(is_turned, matmul(world_turn, rotation), rotation),
         jnp.where(is_far, hypothesis.size, truth.size),
-    ).moved(_normal(error) * lesson.spread * scale)
+    ).moved(jnp.where(is_stretch, zoomed, error[:, :-1]) * lesson.spread * scale)
 
     step = poses.step_to(relabelled_like(truth, poses) if symmetry.undirected else truth)
     places, flip = poses.to_box(data.landmarks[case]), jnp.ones((count, dim))

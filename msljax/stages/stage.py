@@ -37,7 +37,8 @@ class Stage:
       pool: if more than `keep`, survivors are chosen among this many of the best so that they
         differ. Otherwise one parent's hypotheses, corrected onto one spot, crowd out all rivals.
       separation: a box within this share of the diagonal from a better one is a repeat of it.
-      passes: survivors are evaluated and corrected this many times in all.
+      passes: the pool is evaluated and corrected this many times in all. A score is far more
+        telling at the corrected pose.
       inherit: the share of the parent's score that counts toward the ranking.
       chunk: how many hypotheses are evaluated at once.
     """
@@ -69,19 +70,18 @@ def run_stage(stage: Stage, grid: Grid, parents: Candidates) -> Candidates:
     history = jnp.concatenate([parents.history[parent], evaluation.score[:, None]], -1)
     found = _corrected(Candidates(poses, parents.landmarks[parent], rank, history), evaluation)
 
-    if len(index) > stage.keep:
-        found = found[_varied(found, parent, stage)]
-    if stage.passes == 1:
-        return found
-
-    def again(_: int, found: Candidates) -> Candidates:
+    def again(_: int, carried: tuple[Candidates, Array]) -> tuple[Candidates, Array]:
+        found, parent = carried
         evaluation = stage.evaluator(grid, found.pose)
         rank = _ranked(found.score - found.history[:, -1] + evaluation.score, found.valid)
         history = jnp.asarray(found.history).at[:, -1].set(evaluation.score)
-        return _corrected(dataclasses.replace(found, score=rank, history=history), evaluation)
+        found = _corrected(dataclasses.replace(found, score=rank, history=history), evaluation)
+        order = jax.lax.top_k(rank, len(rank))[1]
+        return found[order], parent[order]
 
-    found = jax.lax.fori_loop(1, stage.passes, again, found)
-    return found[jax.lax.top_k(found.score, len(found.score))[1]]
+    if stage.passes > 1:
+        found, parent = jax.lax.fori_loop(1, stage.passes, again, (found, parent))
+    return found[_varied(found, parent, stage)] if len(index) > stage.keep else found
 
 
 def _best_hypotheses(
