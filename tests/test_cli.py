@@ -4,13 +4,10 @@ import shutil
 import subprocess
 import sys
 
-import PIL.Image
 import pytest
 from conftest import QUICK
 
-import msljax
 from msljax.cli.main import COMMANDS, main
-from msljax.workflows import demo
 
 
 @pytest.fixture
@@ -109,15 +106,3 @@ runpy.run_module("msljax", run_name="__main__")
     )
     assert "--any_rotation" in done.stdout
     assert "usage: msljax COMMAND" in done.stdout
-
-
-def test_the_demo_writes_its_files(run, model, monkeypatch, tmp_path):
-    # Training has its own tests; a ready model saves compiling for another set's shapes.
-    monkeypatch.setattr(demo, "train", lambda *_, **__: model)
-    monkeypatch.setitem(demo._CASES, 2, {"train": 3, "test": 5})
-    status, out, _ = run("demo", "--output=shown")
-    assert (status, "of 5" in out) == (0, True)
-    assert len(msljax.read_cases(tmp_path / "shown/found.csv")) == 5
-    with PIL.Image.open(tmp_path / "shown/boxes.png") as picture:
-        assert picture.width == 1200
-    assert run("demo", "--output=shown")[0] == 2

@@ -1,6 +1,5 @@
 import jax
 import numpy as np
-import pytest
 from helpers import random_poses
 
 from msljax import Image, Pose
@@ -8,8 +7,9 @@ from msljax.classifiers import SparseMLP
 from msljax.features import Intensities, regular_pattern
 from msljax.geometry import join_step
 from msljax.imaging import GridPlan, concatenate, prepare
-from msljax.stages import Augmentation, Candidates, Lesson, Network, Steps, Symmetry, TrainingSet
-from msljax.stages.examples import draw_examples
+from msljax.stages import Augmentation, Lesson, Network, Steps, Symmetry, TrainingSet
+from msljax.stages.examples import draw_examples, hypotheses_of
+from msljax.stages.training import seen
 
 
 def test_targets_describe_the_warped_and_mirrored_samples(rng, dim):
@@ -22,29 +22,26 @@ def test_targets_describe_the_warped_and_mirrored_samples(rng, dim):
     grid = concatenate([prepare(image, GridPlan(1.0, window=(0, 1)))])
     data = TrainingSet(grid, truth, landmarks, Symmetry(mirror=1, swaps=(1, 0, 2)))
     spread, points = join_step(dim, 0.05, 0.1, 0.05), regular_pattern(31, np.full(dim, 0.7))
-    network = Network(
-        Intensities(), SparseMLP((4,)), False, points, spread, np.zeros((3, dim)), np.ones((3, dim))
+    units = spread, np.zeros(0), np.zeros((3, dim)), np.ones((3, dim))
+    network = Network(Intensities(), SparseMLP((4,)), False, points, *units)
+    lesson = Lesson(spread, spread > 0, np.eye(dim)[None], 0.0, 0.25, np.ones(1))
+    hypotheses = hypotheses_of(Steps(np.zeros((1, len(spread)))), grid, truth[None])
+    examples = draw_examples(jax.random.key(0), 0, data, lesson, hypotheses, count=48)
+    samples, target = jax.device_get(
+        jax.jit(seen, static_argnums=3)(network, grid, examples, Augmentation(0.06, shear=0.03))
     )
-    lesson = Lesson(
-        spread, spread > 0, np.zeros((0, dim, dim)), 0.0, 0.25, Augmentation(0.06, 0, 0)
-    )
-    parents = jax.tree.map(lambda leaf: leaf[None], Candidates.from_poses(truth))
-    examples = jax.device_get(
-        jax.jit(draw_examples, static_argnums=1)(
-            jax.random.key(0), 32, data, lesson,
-            network=network, space=Steps(np.zeros((1, len(spread)))), parents=parents,
-        )
-    )  # fmt: skip
+    near = np.asarray(examples.correctable)
+    assert near.sum() > 30
+    assert np.isnan(target[~near]).all()
+    assert examples.label[near].min() > examples.label[~near].max()
 
-    steps, targets = np.split(examples.target, [len(spread)], axis=1)
-    targets = targets.reshape(32, 3, dim)
-    seen = examples.samples**2 @ points / (examples.samples**2).sum(1, keepdims=True)
-    mirrored = seen[:, 1] < 0
-    assert 6 < mirrored.sum() < 26
-    np.testing.assert_allclose(seen, targets[np.arange(32), mirrored.astype(int)], atol=0.02)
-    assert examples.known[:, :-dim].all()
-    assert not examples.known[:, -dim:].any()
-    assert examples.label == pytest.approx(np.exp(-(steps**2).mean(1) / 2), abs=1e-4)
+    steps, shown = np.split(target[near], [len(spread)], axis=1)
+    shown, weights = shown.reshape(-1, 3, dim), samples[near] ** 2
+    mirrored = np.asarray(examples.flip)[near, 1] < 0
+    assert 0.25 < mirrored.mean() < 0.75
+    blobs = weights @ points / weights.sum(1, keepdims=True)
+    np.testing.assert_allclose(blobs, shown[np.arange(len(shown)), mirrored * 1], atol=0.02)
+    assert np.isnan(shown[:, 2]).all()
     # Up to the warp, the corrected box holds the landmarks at their places.
     unit = Pose(np.zeros(dim), np.eye(dim), np.ones(dim))
-    assert abs(unit.moved(steps * spread).to_box(targets[:, :2]) - places[:2]).mean() < 0.06
+    assert abs(unit.moved(steps * spread).to_box(shown[:, :2]) - places[:2]).mean() < 0.06

@@ -4,7 +4,7 @@ import pytest
 from helpers import assert_same_pose, random_poses, random_rotations
 from scipy.spatial.transform import Rotation
 
-from msljax.geometry import Pose, corner_distance, mirror_signs, relabelled_like, rotations
+from msljax.geometry import Pose, corner_distance, ellipse, mirror_signs, relabelled_like, rotations
 
 
 def test_corners_of_a_box_worked_by_hand():
@@ -83,3 +83,21 @@ def test_a_cover_leaves_no_rotation_out(rng, dim):
     few = rotations.cover(many, 0.8)
     assert len(few) < 100
     assert rotations.angle_between(many[:, None], few).min(1).max() <= 0.8 + 1e-5
+
+
+def test_the_shear_of_a_turned_ellipse_gives_its_turn_back(rng, dim):
+    """The second moment, the rim and the inverse must all mean the same shear."""
+    pose = Pose(np.zeros((1, dim)), np.eye(dim)[None], np.array([[50.0, 46, 30][:dim]]))
+    step = np.zeros((1, 4 * dim - 3))
+    step[0, -dim - 1] = 0.4  # about z
+    truth, shear = pose.moved(step), ellipse.shear_of(pose, step)
+    axes = truth.rotation[0] * truth.size / pose.size[0, :, None]
+    assert shear[0, -1] == pytest.approx((axes @ axes.T)[0, 1] / 2)
+    rim = ellipse.rim(dim)
+    on_truth = rim / np.linalg.norm(2 * rim @ np.linalg.inv(axes).T, axis=1, keepdims=True)
+    np.testing.assert_allclose(ellipse.shear_of_rim(on_truth[None]), shear, atol=1e-3)
+
+    implied = ellipse.with_shear(pose, 0 * step, shear, np.ones_like(step), 1e-12 + 0 * shear)
+    assert implied[0, -dim - 1] == pytest.approx(np.arctan(np.sin(0.8)) / 2)
+    doubted = ellipse.with_shear(pose, step, 0 * shear, 0 * step, 1 + 0 * shear)
+    np.testing.assert_allclose(doubted, step)

@@ -87,12 +87,18 @@ def test_every_listed_setting_reads_back_from_text():
         ({"efort": 1}, "did you mean effort"),
         ({"effort": "much"}, "effort takes a number"),
         ({"effort": "nan"}, "effort takes a number"),
-        ({"fine.keep": 0}, "at least 1"),
+        ({"fine.keep": 0}, "from 1 to"),
         ({"fine.keep": 1.5}, "whole number"),
-        ({"scale.level": 7}, "from 0 to 2"),
+        ({"scale.level": 7}, "from 0 to 3"),
         ({"intensity": "ct"}, "one of relative, calibrated"),
     ],
 )
 def test_bad_settings_are_refused(change, message):
     with pytest.raises(InputError, match=message):
         overridden(AutoSettings(), change)
+
+
+def test_cases_of_a_rare_size_are_drawn_more_often():
+    weights = planning.rarity_weights(np.array([[50.0, 40]] * 30 + [[20.0, 16]]))
+    assert weights.sum() == pytest.approx(1)
+    assert weights[-1] == pytest.approx(5 * weights[0])

@@ -43,7 +43,8 @@ def unit_start(dim, size=20.0):
 
 def test_the_lattice_covers_an_oblique_image(rng, dim):
     image = Image(rng.uniform(1, 2, (40, 23, 11)[:dim]), oblique_affine(rng, dim))
-    grid, space, parents = prepare(image, GridPlan(1.0)), Positions(6.0), unit_start(dim).pose
+    grid, parents = prepare(image, GridPlan(1.0)), unit_start(dim).pose
+    space = Positions(np.array([6.0]))
     count = int(jax.jit(space.count)(grid, parents))
     sites = np.asarray(jax.jit(space.hypotheses)(grid, parents, np.arange(count))[0].center)
     assert len(np.unique(sites.round(2), axis=0)) == count
@@ -82,12 +83,29 @@ def test_separation_keeps_a_rival_instead_of_a_duplicate():
     np.testing.assert_allclose(found.pose.center[:, 0], [0, 40])
 
 
+def test_each_parent_has_its_own_lattice(rng):
+    grid = prepare(Image(rng.uniform(1, 2, (41, 21)), np.eye(3)), GridPlan(1.0))
+    space, parents = Positions(np.array([10.0, 20.0])), random_poses(rng, 2, 2)
+    assert space.count(grid, parents) == 5 * 3 + 3 * 1
+    poses, parent = jax.jit(space.hypotheses)(grid, parents, np.arange(18))
+    assert parent.tolist() == [0] * 15 + [1] * 3
+    np.testing.assert_allclose(poses.center[15:], [[-20, 0], [0, 0], [20, 0]], atol=1e-5)
+    np.testing.assert_allclose(poses.size[15], parents.size[1], rtol=1e-6)
+
+
+def test_a_pool_gives_every_parent_its_turn(rng):
+    parents, steps = random_poses(rng, 2, 2), rng.normal(0, 0.02, (5, 5))
+    stage = Stage("any", Steps(steps), Oracle(parents[0]), keep=3, pool=10)
+    found = jax.jit(run_stage)(stage, Grid.placeholder(2), Candidates.from_poses(parents))
+    assert (corner_distance(found.pose, parents[1]) < 5).tolist() == [False, False, True]
+
+
 def test_a_search_composes_stages_and_compiles_once_for_all_shapes(rng, dim):
     truth = random_poses(rng, 1, dim, reach=10, sizes=(18, 24))[0]
     turns = np.concatenate([random_rotations(rng, 5, dim), truth.rotation[None]])
     sizes = np.stack([join_step(dim, 0, 0, stretch) for stretch in (-0.1, 0, 0.1)])
     stages = (
-        Stage("position", Positions(4.0), Oracle(truth), keep=20, chunk=64),
+        Stage("position", Positions(np.array([4.0])), Oracle(truth), keep=20, chunk=64),
         Stage("orientation", Orientations(turns), Oracle(truth), keep=5),
         Stage("scale", Steps(sizes), Oracle(truth, share=0.9), keep=3, passes=3),
     )

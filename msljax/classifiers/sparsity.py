@@ -31,7 +31,7 @@ def masked(params: Any, masks: Any) -> Any:
 
 def kept_points(masks: Any, points: int) -> Bool[Array, " points"]:
     """Which of the pattern's points a `Predictor` on a `SparseMLP` still reads."""
-    return _first_kernel(masks).reshape(points, -1).any(1)
+    return _first_kernel(masks).reshape(points, -1).sum(1) > 0
 
 
 def prune_points(variables: Variables, points: int, keep: int) -> Variables:

@@ -64,7 +64,8 @@ def _image(path: Path) -> Iterator[str]:
         yield "spacing: not in the file; give it in the table's `spacing` column or with --spacing"
     yield f"field of view: {_numbers(image.field_of_view)} {image.unit}"
     yield f"values: {_numbers([np.nanmin(image.voxels), np.nanmax(image.voxels)], ' to ')}"
-    yield f"affine (world from voxel):\n{np.array2string(image.affine, precision=4, suppress_small=True)}"
+    yield "affine (world from voxel):"
+    yield np.array2string(image.affine, precision=4, suppress_small=True)
 
 
 def _table(path: Path) -> Iterator[str]:

@@ -41,7 +41,7 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
     from msljax.io.model_folder import check_destination
 
     settings = {}
-    for change in options["set"].value:
+    for change in options.set:
         name, equals, settings[name] = change.partition("=")
         if not equals:
             raise InputError(f"--set takes NAME=VALUE, not {change!r}")

@@ -26,7 +26,9 @@ def _elongation(poses: Pose, log_stretch: Array) -> Array:
     return (squares[..., i] - squares[..., j]) / (2 * poses.size[..., i] * poses.size[..., j])
 
 
-def shear_of(poses: Pose, step: Float[Array, "*batch parameters"]) -> Float[Array, "*batch freedom"]:
+def shear_of(
+    poses: Pose, step: Float[Array, "*batch parameters"]
+) -> Float[Array, "*batch freedom"]:
     """How sheared the ellipse of `poses.moved(step)` looks from `poses`."""
     _, turn, log_stretch = split_step(step, poses.dim)
     return _elongation(poses, log_stretch) * namespace(step).sin(2 * turn) / 2
@@ -51,7 +53,7 @@ def with_shear(
     step_variance: Float[Array, "*batch parameters"],
     shear_variance: Float[Array, "*batch freedom"],
 ) -> Float[Array, "*batch parameters"]:
-    """The step with its turn combined, by inverse variance, with the turn that the shear implies."""
+    """The step with its turn combined, by inverse variance, with the one the shear implies."""
     xp = namespace(step)
     shift, turn, log_stretch = split_step(step, poses.dim)
     elongation = _elongation(poses, log_stretch)

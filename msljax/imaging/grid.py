@@ -87,7 +87,8 @@ def sample(
       grid: one image, or one for each pose.
       poses: boxes in the working frame.
       points: one pattern for all poses, or one for each.
-      level: the pyramid level, one for all poses or one for each. Each is about twice as coarse as the one before.
+      level: the pyramid level, one for all poses or one for each. Each is about twice
+        as coarse as the one before.
       linear: interpolate, which is differentiable in the pose, or take the nearest voxel.
     """
     dim = poses.dim
@@ -152,4 +153,6 @@ def _unfused(voxels: jax.Array, compute: Callable[[], T]) -> T:
     always holds.
     """
     like = jax.eval_shape(compute)
-    return cast(T, jax.lax.cond(voxels[0] == 0, compute, lambda: jax.tree.map(jnp.zeros_like, like)))
+    return cast(
+        T, jax.lax.cond(voxels[0] == 0, compute, lambda: jax.tree.map(jnp.zeros_like, like))
+    )

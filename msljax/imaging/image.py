@@ -73,9 +73,10 @@ class Image:
         """The image's length along each array axis."""
         return self.spacing * self.voxels.shape
 
-    def to_voxel(self, world_points: np.ndarray) -> np.ndarray:
+    def to_voxel(self, world_points: ArrayLike) -> np.ndarray:
         """Fractional array indices of world points."""
-        return (world_points - self.affine[:-1, -1]) @ np.linalg.inv(self.affine[:-1, :-1]).T
+        offsets = np.asarray(world_points) - self.affine[:-1, -1]
+        return offsets @ np.linalg.inv(self.affine[:-1, :-1]).T
 
     def __repr__(self) -> str:
         spacing = " × ".join(f"{step:.4g}" for step in self.spacing)

@@ -56,7 +56,7 @@ class StageSettings:
     keep: int = setting(low=1, high=1000)
     separation: float = setting(0.0)
     passes: int = setting(1, low=1)
-    inherit: float = setting(0.5)
+    inherit: float = setting(0.35)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +78,7 @@ class AutoSettings:
       weight_decay: AdamW's.
       gamma: see `Augmentation`.
       bias: see `Augmentation`.
+      shear: see `Augmentation`; only in the last two stages, for undirected boxes.
       position: the first stage, which also guesses the size.
       orientation: the second stage.
       scale: the third stage.
@@ -97,6 +98,7 @@ class AutoSettings:
     weight_decay: float = setting(0.1)
     gamma: float = setting(0.25, high=2)
     bias: float = setting(0.25, high=2)
+    shear: float = setting(0.04, high=0.5)
     position: StageSettings = StageSettings(
         side=18, margin=0.35, level=2, interpolation="nearest", widths=(96, 48), points=128,
         shift=0.1, turn_deg=10.0, stretch=0.14,
@@ -150,7 +152,13 @@ _IN_3D = {
 
 # The first two stages must now know the object from every side, which takes capacity and time.
 _ANY_ROTATION = {
-    2: {"position": {"widths": (192, 96), "points": 192, "steps": 20000, "keep": 10}},
+    2: {
+        "position": {"widths": (192, 96), "points": 192, "steps": 24000, "keep": 12},
+        "orientation": {"widths": (192, 96), "points": 224, "steps": 14000, "keep": 16},
+        "scale": {"steps": 8000, "keep": 8, "passes": 2},
+        "refine": {"steps": 10000, "keep": 4},
+        "fine": {"keep": 4},
+    },
     3: {
         "position": {"widths": (256, 128, 64), "points": 384, "steps": 12000, "keep": 12},
         "orientation": {"widths": (256, 128), "steps": 8000, "keep": 24},
@@ -166,7 +174,9 @@ _USUAL_CASES, _MAX_EFFORT = 500, 3
 
 def default_settings(dim: int, cases: int, calibrated: bool, any_rotation: bool) -> AutoSettings:
     """The defaults for a training set. Large ones repay longer training."""
-    settings = AutoSettings(effort=round(min(max(math.sqrt(cases / _USUAL_CASES), 1), _MAX_EFFORT), 1))
+    settings = AutoSettings(
+        effort=round(min(max(math.sqrt(cases / _USUAL_CASES), 1), _MAX_EFFORT), 1)
+    )
     if dim == 3:
         settings = overridden(settings, _IN_3D)
     if any_rotation:

@@ -73,7 +73,13 @@ def plan_search(
     stretch = min(settings.scale.stretch, float(np.log(sizes).mean(1).std()))
     stretches = np.stack([join_step(dim, 0, 0, k * stretch) for k in (0, -1, 1)])
     unmoved = Steps(stretches[:1])
-    spaces = Positions(steps), Orientations(turns), Steps(stretches), unmoved, unmoved
+    spaces: list[Space] = [
+        Positions(steps),
+        Orientations(turns),
+        Steps(stretches),
+        unmoved,
+        unmoved,
+    ]
 
     courses = []
     for name, space in zip(STAGE_NAMES, spaces, strict=True):
@@ -134,7 +140,7 @@ def _course(
         own.batch,
         own.learning_rate,
         settings.weight_decay,
-        Augmentation(own.warp, settings.gamma, settings.bias),
+        Augmentation(own.warp, settings.gamma, settings.bias, settings.shear * reads_shear),
         own.points,
     )
     weights = planning.rarity_weights(sizes)

@@ -23,7 +23,7 @@ def choice(*words: str) -> Any:
 
 def flattened(settings: Any, prefix: str = "") -> dict[str, Any]:
     """Every setting by its dotted name."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for field in dataclasses.fields(settings):
         value = getattr(settings, field.name)
         if dataclasses.is_dataclass(value):

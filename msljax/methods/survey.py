@@ -107,7 +107,7 @@ def _agreeing(pose: Pose, landmarks: np.ndarray) -> tuple[Pose, bool]:
         if np.linalg.norm(moved, axis=-1).max(1).min() > _CLEARLY_ELSEWHERE:
             return options[cases, best], False
 
-    longest_first = (np.diff(options.size) <= 0).all(-1)
+    longest_first = np.diff(options.size).max(-1) <= 0
     reference = options.rotation[0, longest_first[0].argmax()]
     for _ in range(_ALIGNMENT_ROUNDS):
         angles = rotations.angle_between(options.rotation, reference)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from msljax.geometry import Array
-from msljax.geometry.arrays import namespace
+from msljax.geometry.arrays import matmul, namespace, transpose
 
 _KNOTS_PER_AXIS = {2: 5, 3: 4}
 
@@ -25,11 +25,14 @@ class Augmentation:
       warp: of a smooth displacement, in box sides. It leaves the box's faces where they are.
       gamma: of the log of an exponent on the intensities.
       bias: of the log of a smooth gain.
+      shear: of a symmetric shear. It teaches a network to read an outline's shear by itself,
+        where it would otherwise infer it from how the anatomy inside is turned.
     """
 
     warp: float = 0.0
     gamma: float = 0.0
     bias: float = 0.0
+    shear: float = 0.0
 
     def warped(
         self, noise: Float[Array, "poses fields knots"], points: Float[Array, "points dim"]
@@ -37,7 +40,8 @@ class Augmentation:
         """Where each pose samples in place of `points`."""
         basis = _warp_basis(points)
         shifts = [noise[:, axis] @ basis.T for axis in range(points.shape[-1])]
-        return points + jnp.stack(shifts, -1) * (self.warp * _pinned(points))
+        shift = jnp.stack(shifts, -1) * (self.warp * _pinned(points))
+        return points + shift + self._sheared(noise, points)
 
     def apparent(
         self, noise: Float[Array, "poses fields knots"], places: Float[Array, "poses n dim"]
@@ -46,8 +50,15 @@ class Augmentation:
         seen = places
         for _ in range(2):
             shift = (noise[:, None, : places.shape[-1]] * _warp_basis(seen)[:, :, None]).sum(-1)
-            seen = places - shift * self.warp * _pinned(seen)
+            seen = places - shift * self.warp * _pinned(seen) - self._sheared(noise, seen)
         return seen
+
+    def _sheared(self, noise: Array, points: Array) -> Array | float:
+        if not self.shear:
+            return 0.0
+        dim = points.shape[-1]
+        upper = jnp.triu(noise[:, -1, : dim * dim].reshape(-1, dim, dim), 1)
+        return matmul(points, self.shear * (upper + transpose(upper)))
 
     def recoloured(
         self,
@@ -60,7 +71,9 @@ class Augmentation:
         exponent = jnp.exp(self.gamma * noise[:, -1, 0]).reshape(-1, 1, *channels)
         log_gain = self.bias * noise[:, -2] @ _smooth_basis(points).T
         log_magnitude = exponent * jnp.log(abs(samples) + 1e-6)
-        return jnp.sign(samples) * jnp.exp(log_magnitude + log_gain.reshape(log_gain.shape + channels))
+        return jnp.sign(samples) * jnp.exp(
+            log_magnitude + log_gain.reshape(log_gain.shape + channels)
+        )
 
 
 def noise_shape(dim: int) -> tuple[int, int]:
@@ -80,7 +93,7 @@ def _smooth_basis(points: Float[Array, "*batch dim"]) -> Float[Array, "*batch kn
 
 
 def _warp_basis(points: Float[Array, "*batch dim"]) -> Float[Array, "*batch knots"]:
-    """Fields that move the centres of opposite faces alike, so that the axes keep their direction."""
+    """Fields that move the centres of opposite faces alike, so the axes keep their direction."""
     faces = np.eye(points.shape[-1]) / 2
     tilts = _smooth_basis(faces) - _smooth_basis(-faces)
     return _smooth_basis(points) @ (np.eye(tilts.shape[1]) - np.linalg.pinv(tilts) @ tilts)

@@ -92,8 +92,8 @@ class Examples(NamedTuple):
     flip: Float[jax.Array, "poses dim"]
     label: Float[jax.Array, " poses"]
     correctable: Bool[jax.Array, " poses"]
-    step: Float[jax.Array, "poses parameters"]
-    places: Float[jax.Array, "poses landmarks dim"]
+    step: Float[Array, "poses parameters"]
+    places: Float[Array, "poses landmarks dim"]
     noise: Float[jax.Array, "poses fields knots"]
 
 

@@ -16,10 +16,6 @@ from msljax.stages.candidates import Evaluation
 
 _STATIC = {"static": True}
 
-# In training, hypotheses are a few degrees from the truth, so the network is sure of a small turn
-# even where it sees nothing of it. On a round object the shear has to outweigh that.
-_TURN_DOUBT = 300.0
-
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,6 +33,9 @@ class Network:
         the turn. Empty if there is none.
       landmark_mean: each landmark's usual place in the box frame.
       landmark_unit: the distance from there that an output of 1 stands for.
+      turn_doubt: multiplies the variance of the turn where a shear is read too. In training,
+        hypotheses are a few degrees from the truth, so the network is sure of a small turn even
+        where it sees nothing of it. On a round object the shear has to outweigh that.
       variables: the parameters and masks; empty until `initialised`.
     """
 
@@ -48,22 +47,25 @@ class Network:
     shear_unit: Float[Array, " shears"]
     landmark_mean: Float[Array, "landmarks dim"]
     landmark_unit: Float[Array, "landmarks dim"]
+    turn_doubt: float = dataclasses.field(default=300.0, metadata=_STATIC)
     variables: Variables = dataclasses.field(default_factory=dict)
 
     @property
     def predictor(self) -> Predictor:
         """The whole Flax module."""
-        return Predictor(self.trunk, self.step_unit.size + self.shear_unit.size + self.landmark_mean.size)
+        return Predictor(
+            self.trunk, self.step_unit.size + self.shear_unit.size + self.landmark_mean.size
+        )
 
     def __call__(self, grid: Grid, poses: Pose) -> Evaluation:
         """Evaluates a batch of poses. With linear interpolation it is differentiable in them."""
         score, values, precisions = self.votes(self.features(grid, poses, self.points)).pooled()
         ends = np.cumsum([self.step_unit.size, self.shear_unit.size])
-        step, shear, places = jnp.split(values, ends, axis=1)
-        step = step * self.step_unit
+        outputs, shear, places = jnp.split(values, ends, axis=1)
+        step: Array = outputs * self.step_unit
         if self.shear_unit.size:
             of_step, of_shear, _ = jnp.split(1 / precisions, ends, axis=1)
-            variances = _TURN_DOUBT * of_step * self.step_unit**2, of_shear * self.shear_unit**2
+            variances = self.turn_doubt * of_step * self.step_unit**2, of_shear * self.shear_unit**2
             step = ellipse.with_shear(poses, step, shear * self.shear_unit, *variances)
         places = places.reshape(len(score), *self.landmark_mean.shape)
         return Evaluation(score, step, self.landmark_mean + places * self.landmark_unit)

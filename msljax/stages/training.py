@@ -14,7 +14,14 @@ from msljax.geometry import ellipse
 from msljax.imaging import Grid
 from msljax.stages.augmentation import Augmentation
 from msljax.stages.candidates import Candidates
-from msljax.stages.examples import EXAMPLES, Examples, Lesson, TrainingSet, draw_examples, hypotheses_of
+from msljax.stages.examples import (
+    EXAMPLES,
+    Examples,
+    Lesson,
+    TrainingSet,
+    draw_examples,
+    hypotheses_of,
+)
 from msljax.stages.network import Network
 from msljax.stages.spaces import Space
 from msljax.stages.stage import Stage, run_stage
@@ -92,7 +99,9 @@ def train_network(
             last = min(first + chunk, stop)
             examples = draw_examples(step_key, first, data, lesson, hypotheses)
             steps = np.array([begin, first, last], np.int32)
-            network, state = _take_steps(steps, network, state, data.grid, examples, schedule, keep > 0)
+            network, state = _take_steps(
+                steps, network, state, data.grid, examples, schedule, keep > 0
+            )
             yield last - first, jax.block_until_ready(network)
         if keep:
             network = _pruned(network, keep, compact=keep == schedule.points)
@@ -192,10 +201,14 @@ def _take_steps(
     ) -> tuple[optax.Params, optax.OptState]:
         params, state = carried
         first = (number - steps[1]) * schedule.batch
-        batch = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, first, schedule.batch), examples)
+        batch = jax.tree.map(
+            lambda x: jax.lax.dynamic_slice_in_dim(x, first, schedule.batch), examples
+        )
         samples, target = seen(network, grid, batch, schedule.augmentation)
         gradient = jax.grad(
-            lambda p: loss(holding(p).votes(samples, kept), batch.label, target, schedule.vote_weight)
+            lambda p: loss(
+                holding(p).votes(samples, kept), batch.label, target, schedule.vote_weight
+            )
         )(params)
         updates, state = _optimiser(schedule).update(gradient, state, params)
         rate = decay(number) * jnp.minimum((number - steps[0] + 1) / _WARM_UP_STEPS, 1)

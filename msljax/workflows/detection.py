@@ -23,6 +23,14 @@ Source: TypeAlias = Image | Case | PathLike
 T = TypeVar("T")
 R = TypeVar("R")
 
+_LEAST_CONFIDENCE = 0.5
+_OK = {"status": "ok"}
+_DOUBTFUL = {
+    "status": "review",
+    "reason": "low_confidence",
+    "message": "this does not look like the training cases; check the box",
+}
+
 
 def detect(model: Model, image: Source, *, spacing: Spacing | None = None) -> Detection:
     """Finds the object in one image. The first call compiles, which takes a few seconds.
@@ -47,16 +55,17 @@ def detect(model: Model, image: Source, *, spacing: Spacing | None = None) -> De
 
     dim, origin = model.dim, work_origin(voxels)
     rows = np.asarray(_answer(model.detector, grid), float)
+    confidence = float(rows[2, 0])
     # float32 leaves the axes 1e-7 from orthonormal; one Newton step restores that in float64.
     axes = rows[3 : 3 + dim]
     rotation = 1.5 * axes - 0.5 * axes @ axes.T @ axes
     return _result(
         model,
         case,
-        status="ok",
+        **(_OK if confidence >= _LEAST_CONFIDENCE else _DOUBTFUL),
         pose=Pose(rows[0] + origin, rotation, rows[1]),
         landmarks=dict(zip(model.landmark_names, rows[3 + dim :] + origin, strict=True)),
-        confidence=float(rows[2, 0]),
+        confidence=confidence,
     )
 
 
@@ -135,7 +144,7 @@ def _check_kind(model: Model, image: Image) -> None:
         remedy = (
             "the model works in mm and the image has no spacing; give it with --spacing"
             if model.unit == "mm"
-            else "the model works in pixels and the image is in mm; leave out --spacing, or train with it"
+            else "the model works in pixels and the image in mm; drop --spacing, or train in mm"
         )
         raise InputError(remedy, "wrong_unit")
 

@@ -131,7 +131,7 @@ def _box_errors(true: Pose, found: Pose, undirected: bool) -> dict[str, Any]:
         "center": np.linalg.norm(found.center - true.center, axis=1),
         "corner": corner_distance(found, true),
         "angle": np.degrees(rotations.angle_between(found.rotation, true.rotation)),
-        "size": abs(found.size - true.size).mean(1),
+        "size": np.abs(found.size - true.size).mean(1),
     }
 
 

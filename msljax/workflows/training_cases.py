@@ -118,14 +118,14 @@ def common_unit(cases: Sequence[Case], units: Sequence[Unit]) -> Unit:
     """The one unit of all images."""
     if len(set(units)) > 1:
         raise InputError(
-            f"{cases[units.index('px')].name} and {units.count('px') - 1} more have no spacing, but "
-            f"{units.count('mm')} images do; fill the `spacing` column in every row"
+            f"{cases[units.index('px')].name} and {units.count('px') - 1} more have no spacing, "
+            f"but {units.count('mm')} images do; fill the `spacing` column in every row"
         )
     return units[0]
 
 
 def held_out(labels: Labels, share: float, seed: int) -> np.ndarray:
-    """Marks about `share` of the cases for validation, never dividing a group or a file's frames."""
+    """Marks about `share` of the cases for validation, never dividing a group or a file."""
     count = len(labels.cases)
     first: dict[Hashable, int] = {}
     links = [

@@ -1,0 +1,1 @@
+"""Launchers for the published figures; run them as `python -m experiments.NAME`."""
