@@ -42,7 +42,7 @@ def test_bad_images_cost_only_their_own_results(model, case, tmp_path):
     cine = np.stack([case.image.voxels, 0 * case.image.voxels], -1)[:, :, None]
     nibabel.save(nibabel.Nifti1Image(cine, np.diag([1.6, 1.6, 5, 1])), tmp_path / "cine.nii")
     volume, in_pixels = Image(np.ones((9, 9, 9)), np.eye(4)), Image.from_pixels(case.image.voxels)
-    inputs = [tmp_path / "gone.png", volume, tmp_path / "cine.nii", in_pixels, case]
+    inputs = [tmp_path / "gone.png", volume, tmp_path / "cine.nii", in_pixels, np.eye(3), case]
     assert [
         (found.status, found.reason, found.frame) for found in msljax.detect_all(model, inputs)
     ] == [
@@ -51,12 +51,18 @@ def test_bad_images_cost_only_their_own_results(model, case, tmp_path):
         ("ok", "", 0),
         ("absent", "blank", 1),
         ("error", "wrong_unit", None),
+        ("error", "invalid_input", None),
         ("ok", "", None),
     ]
     with pytest.raises(InputError, match="--spacing"):
         msljax.detect(model, in_pixels)
     with pytest.raises(InputError, match="from_pixels"):
         msljax.detect(model, case.image.voxels)
+
+
+def test_noise_is_marked_for_review(model, rng):
+    found = msljax.detect(model, Image.from_pixels(rng.uniform(size=(130, 150)), 1.6))
+    assert (found.status, found.reason) == ("review", "low_confidence")
 
 
 def test_detection_lowers_for_accelerators(model, case):

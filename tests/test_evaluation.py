@@ -50,3 +50,15 @@ def test_an_invalid_answer_is_a_miss_even_in_a_moved_table(tmp_path):
 def test_tables_that_do_not_belong_together(found, message):
     with pytest.raises(InputError, match=message):
         evaluate([dataclasses.replace(case, spacing=1.0) for case in TRUTH], found)
+
+
+def test_pixel_labels_are_never_taken_for_millimetres():
+    assert evaluate(TRUTH, TRUTH)["unit"] == "px"
+    with pytest.raises(InputError, match="pixels"):
+        evaluate(TRUTH, [Detection("0.png", BOX, spacing=1.1, unit="mm")])
+
+
+def test_nan_is_a_miss_in_an_answer_and_no_label_in_the_truth():
+    truth = [Case("0.png", BOX, {"tip": [np.nan, np.nan]})]
+    summary = evaluate(truth, [Case("0.png", Pose([np.nan, 0], [[1, 0], [0, 1]], [40, 30]))])
+    assert (summary["misses"], summary["corner"]["mean"], summary["landmarks"]) == (1, 50, {})

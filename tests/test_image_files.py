@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import nibabel
 import numpy as np
 import PIL.Image
@@ -5,6 +8,7 @@ import pytest
 from helpers import oblique_affine
 
 from msljax import InputError, read_image
+from msljax.io.inputs import gather_cases
 
 
 @pytest.fixture
@@ -103,3 +107,28 @@ def test_bad_files_are_named_with_their_cause(tmp_path, rng):
             read_image(tmp_path / name)
         assert caught.value.reason == reason
         assert "\n" not in str(caught.value)
+
+
+def test_16_bit_colour_is_refused_not_cut_to_8_bits(tmp_path):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0)
+    chunks = map(chunk, (header, b"IDAT" + zlib.compress(bytes(7)), b"IEND"))
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
+    with pytest.raises(InputError, match="16-bit grey"):
+        read_image(tmp_path / "a.png")
+
+
+def test_inputs_follow_links_and_a_table_row_wins(tmp_path):
+    for name in ("in/a.png", "elsewhere/b.png"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).touch()
+    (tmp_path / "in/link").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "in/loop").symlink_to(tmp_path / "in")
+    (table := tmp_path / "t.csv").write_text("image,spacing\nin/a.png,2\n")
+    cases = gather_cases([tmp_path / "in", table, tmp_path / "in/a.png"])
+    assert [(case.image.name, case.spacing) for case in cases] == [("a.png", 2), ("b.png", None)]
+    table.write_text("image,spacing\nin/a.png,2\nin/a.png,3\n")
+    with pytest.raises(InputError, match="has a row already"):
+        gather_cases([table])

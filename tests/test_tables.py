@@ -64,6 +64,7 @@ def test_every_bad_value_is_reported_at_once(tmp_path):
         (CLEAN.replace("10.25", "10,25"), "more cells"),
         (CLEAN.replace("scans/b.png", ""), "row 3: column image"),
         ("image,status\na.png,fine\n", "not one of ok"),
+        ('image,note\na.png,"5 inch\nb.png,x\n', "row 2: a quotation mark"),
         ("image,frame\na.png,1.5\n", "whole number"),
     ],
 )

@@ -39,6 +39,8 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
     output = Path(options.output)
     if output.is_dir() or output.resolve() in (Path(name).resolve() for name in arguments):
         raise InputError(f"--output={output} is a folder or an input; name a new table")
+    if output.suffix.lower() != ".csv":
+        raise InputError(f"--output={output} must be a .csv file")
     check_output(output, options.overwrite)
     cases = gather_cases(arguments)
     model = msljax.load(options.model)

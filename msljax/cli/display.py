@@ -1,6 +1,7 @@
 """Progress on stderr, and tables of figures as text."""
 
 import contextlib
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -13,6 +14,7 @@ import rich.progress
 from msljax.methods import Progress
 
 _SECONDS_BETWEEN_LINES = 15
+_ENOUGH_TO_JUDGE = 0.03
 _STATISTICS = {"mean": "mean", "std": "std", "median": "median", "worst10": "worst 10%"}
 
 
@@ -33,8 +35,8 @@ def progress_display() -> Iterator[Callable[[Progress], None]]:
     """A bar with the time left on a terminal, and a line now and then in a log."""
     console = rich.console.Console(stderr=True)
     columns = "{task.description}", rich.progress.BarColumn(), "{task.fields[state]}"
-    began = reported = printed = time.monotonic()
-    last = Progress("", 0.0)
+    began = printed = time.monotonic()
+    first = last = Progress("", math.inf)
 
     with rich.progress.Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
@@ -42,20 +44,20 @@ def progress_display() -> Iterator[Callable[[Progress], None]]:
         row = bar.add_task("starting", total=1, state="")
 
         def show(progress: Progress) -> None:
-            nonlocal began, reported, printed, last
+            nonlocal began, printed, first, last
             now = time.monotonic()
-            if progress.done < last.done:  # a new phase, which began when the last one ended
-                began = reported
+            if progress.done < last.done:  # a new phase; its first piece may include compiling
+                began, first = now, progress
             state = f"{progress.done:.0%}"
-            if progress.done >= 0.05 and progress.done < 1:
-                state += f", about {duration((now - began) * (1 / progress.done - 1))} left"
+            if (gained := progress.done - first.done) >= _ENOUGH_TO_JUDGE and progress.done < 1:
+                state += f", about {duration((now - began) * (1 - progress.done) / gained)} left"
             bar.update(row, description=progress.task, completed=progress.done, state=state)
             if bar.disable and (
                 progress.task != last.task or now - printed > _SECONDS_BETWEEN_LINES
             ):
                 say(f"{progress.task}: {state}")
                 printed = now
-            last, reported = progress, now
+            last = progress
 
         yield show
 

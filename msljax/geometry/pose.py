@@ -31,6 +31,11 @@ class Pose:
     rotation: Float[Array, "*batch dim dim"]
     size: Float[Array, "*batch dim"]
 
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, list | tuple):
+                object.__setattr__(self, name, np.asarray(value, float))
+
     @property
     def dim(self) -> int:
         """2 or 3."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from msljax.errors import InputError
 from msljax.geometry import Pose
 from msljax.imaging.image import Image, Spacing, Unit
 
@@ -17,7 +18,7 @@ class Case:
     Attributes:
       image: an `Image`, or the path of one.
       pose: the box in world coordinates.
-      landmarks: world points by name.
+      landmarks: world points by name. One that is NaN counts as not labelled.
       group: the patient. Internal splits never separate a group.
       spacing: mm per pixel, for a file that holds none.
       series: which series of a folder.
@@ -36,6 +37,16 @@ class Case:
     frame: int | None = None
     status: str = ""
     columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.image, Image | str | os.PathLike):
+            raise InputError(
+                f"expected an Image or a path, not {type(self.image).__name__}; "
+                "wrap an array in msljax.Image or Image.from_pixels"
+            )
+        points = {name: np.asarray(point, float) for name, point in (self.landmarks or {}).items()}
+        labelled = {name: point for name, point in points.items() if np.isfinite(point).all()}
+        object.__setattr__(self, "landmarks", labelled)
 
     @property
     def key(self) -> tuple[int | str, str | None, int]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from msljax.errors import InputError
-from msljax.imaging import Case, Image, Spacing
+from msljax.imaging import Case, Detection, Image, Spacing, Unit
 from msljax.io.files import PathLike
 
 MAX_VOXELS = 2**30
@@ -52,7 +52,7 @@ def read_image(
     Raises:
       InputError: the file is missing, unreadable or too large, or the frame is not in it.
     """
-    with _opened(Path(path), spacing) as opened:
+    with _opened(path, spacing) as opened:
         if series:
             raise InputError("this format holds no series; leave `series` empty")
         if frame is None and opened.frames > 1:
@@ -64,8 +64,18 @@ def read_image(
 
 def frame_count(path: PathLike) -> int:
     """How many frames the file has, from its header."""
-    with _opened(Path(path), None) as opened:
+    with _opened(path, None) as opened:
         return opened.frames
+
+
+def unit_of(case: Case) -> Unit:
+    """The unit of a case's labels, without opening its file."""
+    if isinstance(case, Detection):
+        return case.unit
+    if isinstance(case.image, Image):
+        return case.image.unit
+    is_picture = Path(case.image).name.lower().endswith(_PICTURES)
+    return "px" if is_picture and case.spacing is None else "mm"
 
 
 def image_of(case: Case) -> Image:
@@ -76,12 +86,15 @@ def image_of(case: Case) -> Image:
 
 
 @contextlib.contextmanager
-def _opened(path: Path, spacing: Spacing | None) -> Iterator[_Opened]:
+def _opened(given: PathLike, spacing: Spacing | None) -> Iterator[_Opened]:
     """Whatever goes wrong inside becomes an `InputError` that names the file."""
+    path = Path(given)
     try:
         if not path.exists():
             raise InputError("no such file; check the path", "missing")
-        if path.is_dir() or not is_image(path):
+        if path.is_dir():
+            raise InputError("a folder; name the image files in it", "unsupported")
+        if not is_image(path):
             raise InputError("not a NIfTI, PNG, JPEG or TIFF file; convert it", "unsupported")
         if path.name.lower().endswith(_NIFTI):
             yield _nifti(path)
@@ -91,10 +104,10 @@ def _opened(path: Path, spacing: Spacing | None) -> Iterator[_Opened]:
             with PIL.Image.open(path) as picture:
                 yield _picture(picture, spacing)
     except InputError as error:
-        raise InputError(f"{path}: {error}", error.reason) from None
+        raise InputError(f"{given}: {error}", error.reason) from None
     except Exception as error:  # decoders raise all kinds on damaged files
-        cause = " ".join(str(error).split())
-        message = f"{path}: cannot be read ({cause}); export or copy it again"
+        cause = " ".join(str(error).replace(str(path), path.name).split())
+        message = f"{given}: cannot be read ({cause}); export or copy it again"
         raise InputError(message, "unreadable") from error
 
 
@@ -112,14 +125,14 @@ def _nifti(path: Path) -> _Opened:
         raise InputError(f"it has several values per voxel {file.shape}; save one", "unsupported")
     _check_size(shape[:3])
     affine = file.affine.copy()
-    (qform, has_qform), has_sform = file.get_qform(coded=True), file.header["sform_code"]
     millimetres = _MM_PER_UNIT.get(file.header.get_xyzt_units()[0], 1.0)
-    if has_qform and has_sform:
-        ends = np.array([[0, 0, 0, 1], [*shape[:3], 1]])
-        gap = millimetres * np.linalg.norm(ends @ (qform - affine).T, axis=1).max()
-        if gap > _FORM_TOLERANCE_MM:
-            message = f"{path}: qform and sform differ by {gap:.1f} mm; using the sform"
-            warnings.warn(message, stacklevel=2)
+    if file.header["qform_code"] and file.header["sform_code"]:
+        with contextlib.suppress(ValueError):  # a qform that is no rotation is not needed anyway
+            ends = np.array([[0, 0, 0, 1], [*shape[:3], 1]])
+            gap = millimetres * np.linalg.norm(ends @ (file.get_qform() - affine).T, axis=1).max()
+            if gap > _FORM_TOLERANCE_MM:
+                message = f"{path}: qform and sform differ by {gap:.1f} mm; using the sform"
+                warnings.warn(message, stacklevel=2)
     affine[:3] *= millimetres
 
     def read(frame: int) -> Image:
@@ -138,6 +151,9 @@ def _picture(picture: Any, spacing: Spacing | None) -> _Opened:
 
     def read(frame: int) -> Image:
         picture.seek(frame)
+        if picture.mode.startswith("RGB") and any(";16" in str(tile[3]) for tile in picture.tile):
+            # Pillow would keep only the upper 8 bits.
+            raise InputError("16-bit colour is not read; save it as 16-bit grey", "unsupported")
         PIL.ImageOps.exif_transpose(picture, in_place=True)
         is_deep = picture.mode.startswith(("I", "F"))
         # Through RGBA, because a palette with transparency does not convert to grey directly.

@@ -1,6 +1,6 @@
 """What a user points detection at: images, folders and tables."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msljax.errors import InputError
@@ -20,24 +20,37 @@ def is_table(path: Path) -> bool:
 def gather_cases(inputs: Iterable[PathLike]) -> list[Case]:
     """An unlabelled case for each image, in order and without repeats.
 
-    Folders are searched recursively, passing over hidden files and folders.
+    Folders are searched recursively, through links, passing over hidden files and folders. If a
+    table names an image too, its row is the one that counts.
 
     Raises:
-      InputError: a table is bad, or a folder or table has no image.
+      InputError: a table is bad or repeats an image, or a folder or table has no image.
     """
     cases: dict[object, Case] = {}
-    for path in map(Path, inputs):
-        if path.is_dir():
-            found = [Case(file) for file in sorted(path.rglob("*")) if _is_listed(file, path)]
-        else:
-            found = read_cases(path, labels=False) if is_table(path) else [Case(path)]
+    rows: set[object] = set()
+    for path in dict.fromkeys(map(Path, inputs)):
+        from_table = is_table(path) and not path.is_dir()
+        found = (
+            read_cases(path, labels=False) if from_table else list(map(Case, _files(path, set())))
+        )
         if not found:
             raise InputError(f"{path} holds no NIfTI, PNG, JPEG or TIFF image; check the path")
         for case in found:
-            cases.setdefault(case.key, case)
+            key = case.key
+            if from_table and key in rows:
+                raise InputError(f"{path}: {case.name} has a row already; keep one")
+            if from_table:
+                rows.add(key)
+            if from_table or key not in cases:
+                cases[key] = case
     return list(cases.values())
 
 
-def _is_listed(file: Path, folder: Path) -> bool:
-    hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
-    return is_image(file) and not hidden and not file.is_dir()
+def _files(path: Path, visited: set[Path]) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+    elif path.resolve() not in visited:
+        visited.add(path.resolve())
+        for entry in sorted(path.iterdir()):
+            if not entry.name.startswith(".") and (is_image(entry) or entry.is_dir()):
+                yield from _files(entry, visited)

@@ -5,7 +5,7 @@ import dataclasses
 import io
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msljax.errors import InputError
@@ -13,6 +13,7 @@ from msljax.io.files import check_output, flush, scratch_beside
 
 _DELIMITERS = ",;\t"
 _MAX_TITLE_ROWS = 50
+_MAX_HEADER = csv.field_size_limit()
 _FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -40,32 +41,43 @@ class Sheet:
 
 
 def read_sheet(path: Path, key_column: str) -> Sheet:
-    """Reads the rows below the first one that has `key_column` among its cells."""
+    """Reads the rows below the header, which is the row that has `key_column` as a cell."""
     try:
         text = path.read_text("utf-8-sig")
-        found = [_below_header(text, delimiter, key_column) for delimiter in _DELIMITERS]
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; check the path") from error
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise InputError(f'{path}: not UTF-8 text in rows; save it as "CSV UTF-8"') from error
-    sheets = [sheet for sheet in found if sheet]
-    if not sheets:
+    except UnicodeDecodeError as error:
+        raise InputError(f'{path}: not UTF-8 text; save it as "CSV UTF-8"') from error
+
+    lines = text.split("\n")
+    headers = [
+        (number, header, delimiter)
+        for number, line in enumerate(lines[:_MAX_TITLE_ROWS], 1)
+        for delimiter in _DELIMITERS
+        if key_column
+        in map(column_name, header := next(_records(line[:_MAX_HEADER], delimiter), []))
+    ]
+    if not headers:
         raise InputError(f"{path}: no header row with an `{key_column}` column; add one")
-    return max(sheets, key=lambda sheet: len(sheet.header))
+    number, header, delimiter = max(headers, key=lambda found: (len(found[1]), -found[0]))
+
+    rows = {}
+    try:
+        for cells in _records("\n".join(lines[number:]), delimiter, strict=True):
+            number += 1
+            if any(cells):
+                rows[number] = cells
+    except csv.Error as error:
+        message = f"{path}, row {number + 1}: a quotation mark is unclosed or misplaced ({error})"
+        raise InputError(message) from error
+    return Sheet(header, rows, delimiter)
 
 
-def _below_header(text: str, delimiter: str, key_column: str) -> Sheet | None:
-    records = enumerate(
-        csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 1
+def _records(text: str, delimiter: str, strict: bool = False) -> Iterator[list[str]]:
+    reader = csv.reader(
+        io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
     )
-    for number, header in records:
-        if key_column in map(column_name, header):
-            rows = {n: [_unguarded(cell.strip()) for cell in cells] for n, cells in records}
-            filled = {n: cells for n, cells in rows.items() if any(cells)}
-            return Sheet([_unguarded(title.strip()) for title in header], filled, delimiter)
-        if number > _MAX_TITLE_ROWS:
-            break
-    return None
+    return ([_unguarded(cell.strip()) for cell in cells] for cells in reader)
 
 
 def decimal_marks(cells: Iterable[str], delimiter: str) -> str:

@@ -169,13 +169,13 @@ _ANY_ROTATION = {
 # Hounsfield units hardly vary between scanners.
 _CALIBRATED = {"intensity": "calibrated", "gamma": 0.06, "bias": 0.06}
 
-_USUAL_CASES, _MAX_EFFORT = 500, 3
+_USUAL_CASES, _MAX_EFFORT = 500, 3.0
 
 
 def default_settings(dim: int, cases: int, calibrated: bool, any_rotation: bool) -> AutoSettings:
     """The defaults for a training set. Large ones repay longer training."""
     settings = AutoSettings(
-        effort=round(min(max(math.sqrt(cases / _USUAL_CASES), 1), _MAX_EFFORT), 1)
+        effort=round(min(max(math.sqrt(cases / _USUAL_CASES), 1.0), _MAX_EFFORT), 1)
     )
     if dim == 3:
         settings = overridden(settings, _IN_3D)

@@ -143,7 +143,9 @@ def _course(
         Augmentation(own.warp, settings.gamma, settings.bias, settings.shear * reads_shear),
         own.points,
     )
-    weights = planning.rarity_weights(sizes)
+    # The first stages must not lose a rare case; the later ones should know that it is rare.
+    is_early = name in ("position", "orientation")
+    weights = planning.rarity_weights(sizes) if is_early else np.full(len(sizes), 1 / len(sizes))
     lesson = Lesson(spread, scored, turns, settings.view_share, own.far_share, weights)
     return Course(stage, network, lesson, schedule)
 

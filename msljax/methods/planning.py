@@ -56,10 +56,10 @@ def sizes_at_unit_scale(survey: Survey, plan: GridPlan) -> Float[np.ndarray, "ca
 
 
 def size_factors(sizes: Float[np.ndarray, "cases dim"], ratio: float) -> Float[np.ndarray, " n"]:
-    """Multiples of the mean size, at most `ratio` apart, that span the training sizes."""
+    """Multiples of the mean size, about `ratio` apart, that span the training sizes."""
     side = np.log(sizes).mean(1)
     low, high = np.quantile(side - side.mean(), [0.005, 0.995])
-    count = max(1, int(np.ceil((high - low) / np.log(ratio))))
+    count = max(1, round((high - low) / np.log(ratio)))
     return np.exp(low + (high - low) * (np.arange(count) + 0.5) / count)
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import math
+import typing
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -59,27 +60,29 @@ def as_text(value: Any) -> str:
 
 
 def _replaced(settings: Any, path: list[str], name: str, value: Any) -> Any:
-    old = getattr(settings, path[0])
+    field = next(field for field in dataclasses.fields(settings) if field.name == path[0])
     if path[1:]:
-        return dataclasses.replace(settings, **{path[0]: _replaced(old, path[1:], name, value)})
-    rules = next(f.metadata for f in dataclasses.fields(settings) if f.name == path[0])
-    return dataclasses.replace(settings, **{path[0]: _parsed(as_text(value), old, rules, name)})
+        new = _replaced(getattr(settings, field.name), path[1:], name, value)
+    else:
+        new = _parsed(as_text(value), field.type, field.metadata, name)
+    return dataclasses.replace(settings, **{field.name: new})
 
 
-def _parsed(text: str, like: Any, rules: Mapping[str, Any], name: str) -> Any:
-    if isinstance(like, tuple):
-        return tuple(_parsed(part, like[0], rules, name) for part in text.split(","))
-    if isinstance(like, str):
+def _parsed(text: str, kind: Any, rules: Mapping[str, Any], name: str) -> Any:
+    if typing.get_origin(kind) is tuple:
+        item = typing.get_args(kind)[0]
+        return tuple(_parsed(part, item, rules, name) for part in text.split(","))
+    if kind is str:
         if text not in rules["choices"]:
             raise InputError(f"{name} is one of {', '.join(rules['choices'])}, not {text!r}")
         return text
     low, high = rules.get("range", (0, math.inf))
     try:
-        number = type(like)(text)
+        number = kind(text)
     except ValueError:
         number = math.nan
     if not (math.isfinite(number) and low <= number <= high):
-        kind = "a whole number" if isinstance(like, int) else "a number"
+        what = "a whole number" if kind is int else "a number"
         limits = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
-        raise InputError(f"{name} takes {kind} {limits}, not {text!r}")
+        raise InputError(f"{name} takes {what} {limits}, not {text!r}")
     return number

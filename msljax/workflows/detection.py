@@ -4,7 +4,7 @@ import collections
 import concurrent.futures
 import dataclasses
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -24,6 +24,12 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _LEAST_CONFIDENCE = 0.5
+_UNIT_REMEDIES = {
+    "mm": "the model works in mm and the image has no spacing; give it with --spacing "
+    "(in Python, where the image is read or made)",
+    "px": "the model works in pixels and the image is in mm; train with a `spacing` column, "
+    "or detect on pictures without --spacing",
+}
 _OK = {"status": "ok"}
 _DOUBTFUL = {
     "status": "review",
@@ -43,6 +49,7 @@ def detect(model: Model, image: Source, *, spacing: Spacing | None = None) -> De
     Raises:
       InputError: the image is unreadable, or its dimension or unit is not the model's.
     """
+    _check_model(model)
     case = _as_case(image, spacing)
     voxels = image_of(case)
     try:
@@ -79,16 +86,20 @@ def detect_all(
     if isinstance(images, str | os.PathLike | Image | Case):
         images = [images]
 
-    def attempt(case: Case) -> Detection:
+    def attempt(source: Source) -> Detection:
+        case = Case("")
         try:
+            case = _as_case(source, spacing)
             return detect(model, case)
         except InputError as error:
             # The row names the file already, and a table should not carry this machine's paths.
-            message = str(error).replace(f"{case.name}: ", "").replace(f"{case.image}: ", "")
+            message = str(error)
+            for name in (case.name, str(case.image)):
+                message = message.removeprefix(f"{name}: ")
             return _result(model, case, status="error", reason=error.reason, message=message)
 
-    frames = (frame for image in images for frame in _frames(_as_case(image, spacing)))
-    return map_ahead(attempt, frames)
+    _check_model(model)
+    return map_ahead(attempt, (frame for image in images for frame in _frames(image)))
 
 
 def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
@@ -114,24 +125,26 @@ def _answer(detector: Detector, grid: Grid) -> jax.Array:
 
 
 def _as_case(source: Source, spacing: Spacing | None) -> Case:
-    if not isinstance(source, Image | Case | str | os.PathLike):
-        raise InputError(
-            f"expected an Image, a Case or a path, not {type(source).__name__}; "
-            "wrap an array in msljax.Image or Image.from_pixels"
-        )
     if not isinstance(source, Case):
         return Case(source, spacing=spacing)
     return source if source.spacing is not None else dataclasses.replace(source, spacing=spacing)
 
 
-def _frames(case: Case) -> list[Case]:
-    if isinstance(case.image, Image) or case.frame is not None:
-        return [case]
+def _frames(source: Source) -> Sequence[Source]:
+    """A cine as one case for each frame; anything else as it is."""
     try:
+        case = _as_case(source, None)
+        if isinstance(case.image, Image) or case.frame is not None:
+            return [case]
         count = frame_count(case.image)
     except InputError:
-        return [case]  # detection meets the same error, and reports it in the case's row
+        return [source]  # detection meets the same error, and reports it in this row
     return [case] if count <= 1 else [dataclasses.replace(case, frame=n) for n in range(count)]
+
+
+def _check_model(model: Model) -> None:
+    if not isinstance(model, Model):
+        raise InputError(f"expected a Model, not {type(model).__name__}; use msljax.load(path)")
 
 
 def _check_kind(model: Model, image: Image) -> None:
@@ -141,12 +154,7 @@ def _check_kind(model: Model, image: Image) -> None:
             "wrong_dimension",
         )
     if image.unit != model.unit:
-        remedy = (
-            "the model works in mm and the image has no spacing; give it with --spacing"
-            if model.unit == "mm"
-            else "the model works in pixels and the image in mm; drop --spacing, or train in mm"
-        )
-        raise InputError(remedy, "wrong_unit")
+        raise InputError(_UNIT_REMEDIES[model.unit], "wrong_unit")
 
 
 def _result(model: Model, case: Case, **answer: Any) -> Detection:

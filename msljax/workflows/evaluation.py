@@ -13,6 +13,7 @@ from msljax.errors import InputError
 from msljax.geometry import MISS_SHARE, Pose, corner_distance, relabelled_like, rotations, stack
 from msljax.imaging import Case, Detection
 from msljax.io.files import PathLike
+from msljax.io.images import unit_of
 from msljax.io.table_reader import read_cases
 
 Key: TypeAlias = Callable[[Case], Hashable]
@@ -65,16 +66,18 @@ def summarise(
 ) -> dict[str, Any]:
     """`evaluate` for labelled cases and their answers in the same order."""
     labels = [case.pose for case in truth if case.pose is not None]
-    poses = [case.pose if case else None for case in found]
+    poses = [case.pose if case and _is_valid(case.pose) else None for case in found]
     if len({pose.dim for pose in (*labels, *poses) if pose is not None}) > 1:
         raise InputError(
             "2D and 3D boxes cannot be compared; check that the tables belong together"
         )
-    units = {case.unit for case in (*truth, *found) if isinstance(case, Detection)}
-    if any(case.spacing is not None for case in truth):
-        units.add("mm")
+    units = {unit_of(case) for case in truth}
+    units |= {case.unit for case in found if isinstance(case, Detection)}
     if len(units) > 1:
-        raise InputError("one table is in mm and the other in pixels; detect with --spacing")
+        raise InputError(
+            "some boxes are in mm and some in pixels; give the same spacing for the labels' "
+            "pictures (the `spacing` column) as for detection (--spacing)"
+        )
 
     answered = np.array([pose is not None for pose in poses])
     true = stack(labels)
@@ -91,17 +94,19 @@ def summarise(
         points = {n.lower(): p for n, p in other.landmarks.items()} if other and has_box else {}
         for name, point in case.landmarks.items():
             guess = points.get(name.lower())
-            landmarks[name].append(
-                limit if guess is None else np.linalg.norm(np.subtract(guess, point))
-            )
+            landmarks[name].append(limit if guess is None else np.linalg.norm(guess - point))
     return {
         "cases": len(labels),
         "misses": int((errors["corner"] > MISS_SHARE * diagonal).sum()),
         "unanswered": int((~answered).sum()),
-        "unit": units.pop() if units else "mm",
+        "unit": units.pop(),
         **{name: _statistics(values) for name, values in errors.items()},
         "landmarks": {name: _statistics(np.array(values)) for name, values in landmarks.items()},
     }
+
+
+def _is_valid(pose: Pose | None) -> bool:
+    return pose is not None and bool(np.isfinite(pose.corners()).all() and pose.size.min() > 0)
 
 
 def _key_within(table: PathLike) -> Key:

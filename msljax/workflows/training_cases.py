@@ -4,6 +4,7 @@ import collections
 import dataclasses
 from collections.abc import Hashable, Iterable, Sequence
 
+import jax
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
@@ -45,11 +46,8 @@ def usable_labels(given: Iterable[Case]) -> Labels:
     cases, poses = [], []
     for case in everything:
         if case.pose is not None and case.status in ("", "ok"):
-            pose = Pose(*(np.asarray(part, float) for part in dataclasses.astuple(case.pose)))
-            points = {name: np.asarray(point, float) for name, point in case.landmarks.items()}
-            labelled = {name: point for name, point in points.items() if np.isfinite(point).all()}
-            cases.append(dataclasses.replace(case, pose=pose, landmarks=labelled))
-            poses.append(pose)
+            cases.append(case)
+            poses.append(jax.tree.map(lambda part: np.asarray(part, float), case.pose))
     if len(cases) < MIN_CASES:
         raise InputError(
             f"training needs at least {MIN_CASES} cases with a box and a status that is empty or "
