@@ -72,6 +72,8 @@ def save(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
         draft.mkdir()
         with ocp.StandardCheckpointer() as checkpointer:
             checkpointer.save(draft / weights, arrays)
+        for marker in draft.rglob("commit_success.txt"):
+            marker.write_text("Saved.\n")  # Orbax notes the path here, which may name a person
         files = sorted(file for file in draft.rglob("*") if file.is_file())
         manifest["sha256"] = {
             f.relative_to(draft).as_posix(): _digest(f.read_bytes()) for f in files

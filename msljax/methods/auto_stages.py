@@ -167,4 +167,5 @@ def _lattice_chunk(survey: Survey, grid_plan: GridPlan, steps: np.ndarray) -> in
 
 
 def _mean_side(size: np.ndarray) -> float:
-    return float(np.exp(np.log(size).mean()))
+    """Rounded, since it is compiled in: nearly equal training sets then share their programs."""
+    return float(f"{np.exp(np.log(size).mean()):.3g}")

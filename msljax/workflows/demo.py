@@ -21,7 +21,7 @@ from msljax.workflows.phantoms import phantoms
 from msljax.workflows.training import train
 
 _CASES = {2: {"train": 300, "test": 60}, 3: {"train": 150, "test": 24}}
-_EFFORT = 0.25  # phantoms are easier than scans, and a demo should be short
+_EFFORT = 0.125  # phantoms are easier than scans, and a demo should be short
 _DRAWN = 12
 
 

@@ -26,8 +26,8 @@ def draw_comparison(truth: Sequence[Case], found: Sequence[Case], path: Path) ->
         panel.set_axis_off()
     for panel, label, answer in zip(panels, truth, found, strict=False):
         plane = _show_image(panel, label)
-        _show_box(panel, plane, label, _TRUE)
-        _show_box(panel, plane, answer, _FOUND)
+        _show_box(panel, plane, label, _TRUE, width=3)
+        _show_box(panel, plane, answer, _FOUND, width=1)
     figure.suptitle("blue: true    orange: found    the line inside a box is its x axis")
     figure.savefig(path, dpi=100)
 
@@ -51,11 +51,11 @@ def _show_image(panel: Axes, case: Case) -> Pose:
     return plane
 
 
-def _show_box(panel: Axes, plane: Pose, case: Case, colour: str) -> None:
+def _show_box(panel: Axes, plane: Pose, case: Case, colour: str, width: float) -> None:
     if case.pose is None:
         return
     stroke = np.array([[0, 0], [1, 0], [1, 1], [-1, 1], [-1, -1], [1, -1], [1, 0]]) / 2
     outline = plane.to_box(case.pose.from_box(stroke @ np.eye(2, plane.dim)))
-    panel.plot(outline[:, 0], outline[:, 1], color=colour, linewidth=1)
+    panel.plot(outline[:, 0], outline[:, 1], color=colour, linewidth=width)
     for point in case.landmarks.values():
-        panel.plot(*plane.to_box(point[None])[0, :2], ".", color=colour)
+        panel.plot(*plane.to_box(point[None])[0, :2], ".", color=colour, markersize=4 + 2 * width)
