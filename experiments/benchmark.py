@@ -14,7 +14,7 @@ import timeit
 from pathlib import Path
 
 import numpy as np
-from absl import app, flags
+from absl import app, flags, logging
 
 import msljax
 from experiments.turning import write_turned
@@ -102,6 +102,7 @@ def measure(name: str) -> None:
 
 def main(_: list[str]) -> None:
     """Measures each set in turn."""
+    logging.set_verbosity(logging.WARNING)  # Orbax is talkative
     for name in SETS.value:
         measure(name)
 

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -5,8 +6,12 @@ import msljax
 from msljax.workflows.demo import stored
 from msljax.workflows.phantoms import phantoms
 
-# Small networks and few steps: enough to find a phantom, and quick.
-QUICK = {"effort": 0.1}
+QUICK = {"effort": 0.05}  # enough to find a phantom
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compile_each_program_once(tmp_path_factory):
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
 
 
 @pytest.fixture

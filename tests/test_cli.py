@@ -40,7 +40,7 @@ def test_train_detect_evaluate_and_info(run, tables, tmp_path):
     assert json.loads(out)["corner"]["median"] < 3
     assert "worst 10%" in run("evaluate", tables / "test.csv", "out/found.csv")[1]
 
-    assert "  effort=0.1\n" in run("info", "m")[1]
+    assert "  effort=0.05\n" in run("info", "m")[1]
     assert "12 rows, 12 with a box" in run("info", "out/found.csv")[1]
     assert "2D, 150 × 130" in run("info", tables / "test_00.png")[1]
 

@@ -5,7 +5,10 @@ later through the full affine, so an oblique or sheared image costs and loses no
 """
 
 import dataclasses
+import functools
+import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -75,70 +78,81 @@ def prepare(
     Raises:
       InputError: the image is blank, or its field of view is beyond the limit.
     """
-    voxels, axes = _canonical(image)
-    spacing = np.linalg.norm(axes, axis=0)
-    scale = plan.scale(spacing * voxels.shape)
-    factors = _bin_factors(spacing, voxels.shape, plan.spacing * scale)
-    middle = (np.array(voxels.shape) - 1) / 2
-    voxel_from_work = np.linalg.inv(axes)
-
-    voxels = _finite(voxels)
+    layout = _layout(plan, image.voxels.shape, tuple(map(tuple, image.affine[:-1, :-1].tolist())))
+    voxels = _finite(image.voxels[layout.flips].transpose(layout.order))
     low, high = plan.window or _own_window(voxels, plan.quantiles)
     first, stop = _content(voxels, low)
+    bins = math.prod(layout.factors[0])
     if around is not None:
-        focus = voxel_from_work @ (around - work_origin(image)) + middle
-        first, stop = _cut(first, stop, focus, spacing, max_voxels * factors[0].prod())
+        focus = layout.voxel_from_work[0] @ [*(around - work_origin(image)), 1] * layout.total[0]
+        first, stop = _cut(first, stop, focus, image.spacing[layout.order], max_voxels * bins)
     # Bins keep their place in the whole image, so a stray voxel far away changes nothing.
-    first -= first % factors.prod(0)
-    if ((stop - first) / factors[0]).prod() > MAX_WORKING_VOXELS:
-        raise InputError(
-            f"the image needs more than {MAX_WORKING_VOXELS:,} working voxels; crop it",
-            "too_large",
-        )
+    first -= first % layout.total[-1]
+    voxels = voxels[tuple(map(slice, first.tolist(), stop.tolist()))]
+    if voxels.size > MAX_WORKING_VOXELS * bins:
+        message = f"the image needs more than {MAX_WORKING_VOXELS:,} working voxels; crop it"
+        raise InputError(message, "too_large")
 
-    sums = _block_sums(voxels[tuple(map(slice, first, stop))], factors[0], low, np.float32)
     gain = WHITE / (high - low)
-    level = np.multiply(sums, gain / factors[0].prod(), dtype=np.float32)
+    sums = _block_sums(voxels, layout.factors[0], low, np.float32)
+    level = np.multiply(sums, gain / bins, dtype=np.float32)
     level -= low * gain - 0.5
     levels = [level.clip(0, WHITE, out=level).astype(np.uint8)]
-    for factor, count in zip(factors[1:], factors[1:].prod(1).tolist(), strict=True):
-        levels.append((_block_sums(levels[-1], factor, 0, np.uint16) + count // 2) // count)
+    for factors in layout.factors[1:]:
+        count = math.prod(factors)
+        levels.append((_block_sums(levels[-1], factors, 0, np.uint16) + count // 2) // count)
 
-    shapes = np.array([level.shape for level in levels], np.int32) + 2
-    ends = shapes.prod(1).cumsum()
-    starts = ends - shapes.prod(1)
-    flat = np.zeros(ends[-1], np.uint8)
-    for level, start, end, shape in zip(levels, starts, ends, shapes, strict=True):
+    shapes = [[length + 2 for length in level.shape] for level in levels]
+    starts = [0, *itertools.accumulate(map(math.prod, shapes))]
+    flat = np.zeros(starts[-1], np.uint8)
+    for level, shape, (start, end) in zip(levels, shapes, itertools.pairwise(starts), strict=True):
         flat[start:end].reshape(shape)[(slice(1, -1),) * image.dim] = level
-
-    total = factors.cumprod(0)
-    shift = (middle - first - (total - 1) / 2) / total + 1
-    affines = np.concatenate([voxel_from_work / total[..., None], shift[..., None]], -1)
-    return Grid(
-        flat, starts.astype(np.int32), shapes, affines.astype(np.float32), np.asarray(scale, "f4")
-    )
+    affines = layout.voxel_from_work.astype(np.float32)
+    affines[..., -1] += 1 - first // layout.total  # the border, and what was cut away
+    tables = np.array(starts[:-1], np.int32), np.array(shapes, np.int32), affines
+    return Grid(flat, *tables, np.array(layout.scale, np.float32))
 
 
-def _canonical(image: Image) -> tuple[np.ndarray, np.ndarray]:
-    """A view of the voxels, and their axis vectors, in an order set by those vectors alone."""
-    axes = image.affine[:-1, :-1]
+class _Layout(NamedTuple):
+    """What follows from an image's shape and axes alone.
+
+    Attributes:
+      flips: with `order`, brings the voxels into a storage order that the axis vectors decide.
+      order: see `flips`.
+      scale: see `Grid`.
+      factors: for each level and axis, how many voxels of the level before make one.
+      total: the same in voxels of the image.
+      voxel_from_work: each level's affine, before cutting and the border.
+    """
+
+    flips: tuple[slice, ...]
+    order: list[int]
+    scale: float
+    factors: list[list[int]]
+    total: np.ndarray
+    voxel_from_work: np.ndarray
+
+
+@functools.lru_cache(maxsize=1024)  # a cine's frames and a scanner's images share theirs
+def _layout(plan: GridPlan, shape: tuple[int, ...], rows: tuple[tuple[float, ...], ...]) -> _Layout:
+    axes = np.array(rows)
     leading = abs(axes).argmax(0)
-    signs = np.sign(axes[leading, range(image.dim)]).astype(int)
-    axes = axes * signs
-    order = np.lexsort([*axes, leading])
-    flipped = image.voxels[tuple(slice(None, None, sign) for sign in signs)]
-    return flipped.transpose(order), axes[:, order]
+    signs = np.sign(axes[leading, range(len(axes))]).astype(int)
+    order = np.lexsort([*(axes * signs), leading])
+    axes, lengths = (axes * signs)[:, order], np.array(shape)[order]
+    spacing = np.linalg.norm(axes, axis=0)
+    scale = plan.scale(spacing * lengths)
 
-
-def _bin_factors(spacing: np.ndarray, shape: tuple[int, ...], wanted: float) -> np.ndarray:
-    """For each level and axis, how many voxels of the level before make one."""
-    factors = []
-    for step, length in zip(spacing.tolist(), shape, strict=True):
-        total = 1
-        for level in range(LEVELS):
-            factors.append(max(round(min(wanted * 2**level / step, length) / total), 1))
-            total *= factors[-1]
-    return np.reshape(factors, (-1, LEVELS)).T
+    factors, total = [], np.ones(len(axes), int)
+    for level in range(LEVELS):
+        wanted = np.minimum(plan.spacing * scale * 2**level / spacing, lengths)
+        factors.append(np.maximum(np.rint(wanted / total), 1).astype(int).tolist())
+        total *= factors[-1]
+    totals = np.cumprod(factors, 0)
+    shifts = (lengths - totals) / (2 * totals)
+    affines = np.concatenate([np.linalg.inv(axes) / totals[..., None], shifts[..., None]], -1)
+    flips = tuple(slice(None, None, sign) for sign in signs)
+    return _Layout(flips, order.tolist(), scale, factors, totals, affines)
 
 
 def _finite(voxels: np.ndarray) -> np.ndarray:
@@ -191,20 +205,20 @@ def _cut(
     return first, first + length
 
 
-def _block_sums(voxels: np.ndarray, factors: np.ndarray, outside: float, dtype: type) -> np.ndarray:
+def _block_sums(voxels: np.ndarray, factors: list[int], outside: float, dtype: type) -> np.ndarray:
     """Blocks at the far edges are completed with `outside`."""
     axes = list(range(voxels.ndim))
     if voxels.dtype.kind != "f":  # these sums are exact, so the fastest order gives the same
         axes.sort(key=lambda axis: -abs(voxels.strides[axis]))
     for axis in axes:
-        if (factor := int(factors[axis])) == 1:
+        if (factor := factors[axis]) == 1:
             continue
         along = voxels.swapaxes(0, axis)
         total: np.ndarray = along[::factor].astype(dtype)
         for phase in range(1, factor):
             part = along[phase::factor]
             total[: len(part)] += part
-        if outside:
+        if outside and len(along) % factor:
             total[-1] += -len(along) % factor * outside
         voxels = total.swapaxes(0, axis)
     return voxels

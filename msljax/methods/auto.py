@@ -46,7 +46,13 @@ class Auto:
     def defaults(self, survey: Survey) -> AutoSettings:
         """The settings that suit this training set."""
         calibrated = planning.is_calibrated(survey)
-        return default_settings(survey.dim, len(survey.glances), calibrated, survey.any_rotation)
+        return default_settings(
+            survey.dim,
+            len(survey.glances),
+            calibrated,
+            survey.symmetry.undirected,
+            survey.any_rotation,
+        )
 
     def grid_plan(self, survey: Survey, settings: AutoSettings) -> GridPlan:
         """A resolution that follows the object's size."""

@@ -102,12 +102,12 @@ class AutoSettings:
     position: StageSettings = StageSettings(
         side=18, margin=0.35, level=2, interpolation="nearest", widths=(96, 48), points=128,
         shift=0.1, turn_deg=10.0, stretch=0.14,
-        steps=14000, keep=7, separation=0.1, passes=2,
+        steps=20000, keep=7, separation=0.1, passes=2,
     )  # fmt: skip
     orientation: StageSettings = StageSettings(
         side=18, margin=0.4, level=2, widths=(128, 64), points=160,
         shift=0.09, turn_deg=13.0, stretch=0.13,
-        steps=8000, keep=8, separation=0.08,
+        steps=10000, keep=8, separation=0.08,
     )  # fmt: skip
     scale: StageSettings = StageSettings(
         side=24, margin=0.3, level=1, widths=(128, 96), points=288,
@@ -117,12 +117,12 @@ class AutoSettings:
     refine: StageSettings = StageSettings(
         side=32, margin=0.3, level=0, widths=(48, 16), patch=8, joint=128,
         shift=0.05, turn_deg=5.0, stretch=0.07, warp=0.1, far_share=0.3,
-        steps=7000, batch=64, keep=2, passes=2,
+        steps=10000, batch=64, keep=2,
     )  # fmt: skip
     fine: StageSettings = StageSettings(
         side=36, margin=0.28, level=0, widths=(96, 64), patch=8,
         shift=0.035, turn_deg=3.5, stretch=0.05, warp=0.08, far_share=0.2,
-        steps=4000, batch=64, learning_rate=6e-3, keep=2, passes=2, inherit=1.0,
+        steps=5500, batch=64, learning_rate=6e-3, keep=2, passes=2, inherit=1.0,
     )  # fmt: skip
 
 
@@ -141,7 +141,7 @@ _IN_3D = {
     },
     "refine": {
         "side": 16, "margin": 0.2, "patch": 4, "stretch": 0.09, "steps": 6000, "batch": 32,
-        "keep": 4,
+        "keep": 4, "passes": 2,
     },
     "fine": {
         "side": 18, "margin": 0.17, "patch": 6, "stride": 3, "widths": (64, 64), "shift": 0.05,
@@ -156,7 +156,7 @@ _ANY_ROTATION = {
         "position": {"widths": (192, 96), "points": 192, "steps": 24000, "keep": 12},
         "orientation": {"widths": (192, 96), "points": 224, "steps": 14000, "keep": 16},
         "scale": {"steps": 8000, "keep": 8, "passes": 2},
-        "refine": {"steps": 10000, "keep": 4},
+        "refine": {"keep": 4, "passes": 2},
         "fine": {"keep": 4},
     },
     3: {
@@ -172,13 +172,17 @@ _CALIBRATED = {"intensity": "calibrated", "gamma": 0.06, "bias": 0.06}
 _USUAL_CASES, _MAX_EFFORT = 500, 3.0
 
 
-def default_settings(dim: int, cases: int, calibrated: bool, any_rotation: bool) -> AutoSettings:
+def default_settings(
+    dim: int, cases: int, calibrated: bool, undirected: bool, any_rotation: bool
+) -> AutoSettings:
     """The defaults for a training set. Large ones repay longer training."""
     settings = AutoSettings(
         effort=round(min(max(math.sqrt(cases / _USUAL_CASES), 1.0), _MAX_EFFORT), 1)
     )
     if dim == 3:
         settings = overridden(settings, _IN_3D)
+    if undirected:  # a round object may start far from its orientation
+        settings = overridden(settings, {"refine.passes": 2})
     if any_rotation:
         settings = overridden(settings, {"view_share": 1, **_ANY_ROTATION[dim]})
     return overridden(settings, _CALIBRATED) if calibrated else settings

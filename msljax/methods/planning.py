@@ -10,6 +10,7 @@ from msljax.methods.survey import Survey
 _AIR_HU = -800  # darker than any tissue
 _ZOOM_EVIDENCE = 0.8  # the share of the size spread that may remain if the field of view is used
 _ZOOM_MARGIN = 1.2
+_SIZE_ROOM = 0.1  # in the log of the mean side: new cases will pass the training set's extremes
 _SIMILAR_SIZE = 0.12  # in the log of the mean side
 _MAX_RARITY = 5.0
 _ROTATION_SAMPLES = 4000
@@ -60,6 +61,7 @@ def size_factors(sizes: Float[np.ndarray, "cases dim"], ratio: float) -> Float[n
     side = np.log(sizes).mean(1)
     low, high = np.quantile(side - side.mean(), [0.005, 0.995])
     count = max(1, round((high - low) / np.log(ratio)))
+    low, high = low - _SIZE_ROOM, high + _SIZE_ROOM
     return np.exp(low + (high - low) * (np.arange(count) + 0.5) / count)
 
 

@@ -21,7 +21,7 @@ from msljax.workflows.phantoms import phantoms
 from msljax.workflows.training import train
 
 _CASES = {2: {"train": 300, "test": 60}, 3: {"train": 150, "test": 24}}
-_EFFORT = 0.125  # phantoms are easier than scans, and a demo should be short
+_EFFORT = {2: 0.1, 3: 0.3}  # phantoms are easier than scans, and a demo should be short
 _DRAWN = 12
 
 
@@ -40,7 +40,7 @@ def run_demo(
         write_cases(parts[part], folder / f"{part}.csv", overwrite=overwrite)
 
     model = train(
-        parts["train"], any_rotation=True, settings={"effort": _EFFORT}, progress=progress
+        parts["train"], any_rotation=True, settings={"effort": _EFFORT[dim]}, progress=progress
     )
     save(model, folder / "model", overwrite=overwrite)
     found = list(detect_all(model, parts["test"]))

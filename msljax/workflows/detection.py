@@ -3,8 +3,11 @@
 import collections
 import concurrent.futures
 import dataclasses
+import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -22,6 +25,9 @@ from msljax.methods.model import padded
 Source: TypeAlias = Image | Case | PathLike
 T = TypeVar("T")
 R = TypeVar("R")
+
+_PROGRAMS: MutableMapping[Detector, Callable[[Grid], jax.Array]] = weakref.WeakKeyDictionary()
+_PROGRAMS_LOCK = threading.Lock()
 
 _LEAST_CONFIDENCE = 0.5
 _UNIT_REMEDIES = {
@@ -61,7 +67,7 @@ def detect(model: Model, image: Source, *, spacing: Spacing | None = None) -> De
         raise InputError(f"{case.name}: {error}", error.reason) from None
 
     dim, origin = model.dim, work_origin(voxels)
-    rows = np.asarray(_answer(model.detector, grid), float)
+    rows = np.asarray(_compiled(model.detector)(grid), float)
     confidence = float(rows[2, 0])
     # float32 leaves the axes 1e-7 from orthonormal; one Newton step restores that in float64.
     axes = rows[3 : 3 + dim]
@@ -115,7 +121,15 @@ def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
             yield waiting.popleft().result()
 
 
-@jax.jit
+def _compiled(detector: Detector) -> Callable[[Grid], jax.Array]:
+    """With the weights as constants: passing them on every call is a visible cost in 2D."""
+    with _PROGRAMS_LOCK:
+        if detector not in _PROGRAMS:
+            # A copy, so that the program does not keep its own key alive.
+            _PROGRAMS[detector] = jax.jit(functools.partial(_answer, jax.device_get(detector)))
+        return _PROGRAMS[detector]
+
+
 def _answer(detector: Detector, grid: Grid) -> jax.Array:
     """Centre, size, confidence, rotation and landmarks as rows, to be fetched in one transfer."""
     found = detector(grid)
