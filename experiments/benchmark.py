@@ -73,6 +73,15 @@ def storage_gap(model: msljax.Model, image: msljax.Image) -> float:
     return float(corner_distance(*(msljax.detect(model, i).pose for i in (image, other))))
 
 
+def finer(image: msljax.Image, factor: int = 4) -> msljax.Image:
+    """The image with each voxel divided along each axis."""
+    voxels, affine = image.voxels, image.affine.copy()
+    for axis in range(image.dim):
+        voxels = voxels.repeat(factor, axis)
+    affine[:, :-1] /= factor
+    return msljax.Image(voxels, affine)
+
+
 def measure(name: str) -> None:
     """Prints one set's figures."""
     folder, output = Path(DATA.value) / name, Path(OUTPUT.value)
@@ -94,6 +103,8 @@ def measure(name: str) -> None:
     loaded, images = msljax.load(model), [image_of(case) for case in msljax.read_cases(val)]
     gap = max(storage_gap(loaded, image) for image in images)
     print(f"largest move under another storage order: {gap:.1g} mm")
+    large = finer(images[0])
+    print(f"warm detect at {large.voxels.shape}: {detect_ms(loaded, [large] * 5):.0f} ms")
     # Taking turns lets both feel the same changes in the machine's speed.
     rounds = [(detect_ms(loaded, images), peer_ms(name)) for _ in range(_ROUNDS)]
     own, peer = np.median(rounds, axis=0)

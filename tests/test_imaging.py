@@ -110,6 +110,7 @@ def test_from_pixels_puts_x_along_a_row():
         (lambda: Image(np.ones((5, 5)), np.diag([1, 0, 1])), "singular"),
         (lambda: Image.from_pixels(np.ones((5, 5)), -1), "positive"),
         (lambda: prepare(Image(np.ones((5, 5)), np.eye(3)), GridPlan(1.0)), "blank"),
+        (lambda: prepare(Image.from_pixels(np.eye(50), 1e4), GridPlan(1.0)), "check the spacing"),
     ],
 )
 def test_bad_images_are_refused(make, message):

@@ -17,7 +17,7 @@ from msljax.imaging.grid import LEVELS, WHITE, Grid
 from msljax.imaging.image import Image
 
 MAX_WORKING_VOXELS = 2**30
-"""With its coarser levels and padding, a grid must stay within an int32 index."""
+"""This keeps a grid within an int32 index, and a search within seconds."""
 
 _INTENSITY_SAMPLES = 5000
 
@@ -89,9 +89,6 @@ def prepare(
     # Bins keep their place in the whole image, so a stray voxel far away changes nothing.
     first -= first % layout.total[-1]
     voxels = voxels[tuple(map(slice, first.tolist(), stop.tolist()))]
-    if voxels.size > MAX_WORKING_VOXELS * bins:
-        message = f"the image needs more than {MAX_WORKING_VOXELS:,} working voxels; crop it"
-        raise InputError(message, "too_large")
 
     gain = WHITE / (high - low)
     sums = _block_sums(voxels, layout.factors[0], low, np.float32)
@@ -149,6 +146,14 @@ def _layout(plan: GridPlan, shape: tuple[int, ...], rows: tuple[tuple[float, ...
         factors.append(np.maximum(np.rint(wanted / total), 1).astype(int).tolist())
         total *= factors[-1]
     totals = np.cumprod(factors, 0)
+    needed = np.maximum(lengths / totals[0], lengths * spacing / (plan.spacing * scale))
+    if needed.prod() > MAX_WORKING_VOXELS:
+        view = " × ".join(f"{side:.4g}" for side in lengths * spacing)
+        raise InputError(
+            f"a field of view of {view} is over the limit of {MAX_WORKING_VOXELS:,} working voxels "
+            f"of {plan.spacing * scale:.3g}; check the spacing, or crop the image",
+            "too_large",
+        )
     shifts = (lengths - totals) / (2 * totals)
     affines = np.concatenate([np.linalg.inv(axes) / totals[..., None], shifts[..., None]], -1)
     flips = tuple(slice(None, None, sign) for sign in signs)

@@ -68,6 +68,8 @@ def detect(model: Model, image: Source, *, spacing: Spacing | None = None) -> De
 
     dim, origin = model.dim, work_origin(voxels)
     rows = np.asarray(_compiled(model.detector)(grid), float)
+    if not np.isfinite(rows).all():
+        raise InputError(f"{case.name}: the model gave no finite box; train it with other settings")
     confidence = float(rows[2, 0])
     # float32 leaves the axes 1e-7 from orthonormal; one Newton step restores that in float64.
     axes = rows[3 : 3 + dim]
