@@ -50,13 +50,18 @@ def test_every_level_lies_on_the_image(rng, dim):
         )
 
 
-def test_the_grid_does_not_depend_on_storage_order(image):
-    plan = GridPlan(spacing=2.2)
+@pytest.mark.parametrize("plan", [GridPlan(2.2), GridPlan(4.8, window=(-300.3, 255))])
+def test_the_grid_does_not_depend_on_storage_order(image, plan):
     expected = jax.tree.leaves(prepare(image, plan))
     for stored in storage_orders(image):
         np.testing.assert_allclose(work_origin(stored), work_origin(image))
         for leaf, same in zip(jax.tree.leaves(prepare(stored, plan)), expected, strict=True):
             np.testing.assert_array_equal(leaf, same)
+
+
+def test_blocks_at_the_edge_are_completed_with_air():
+    grid = prepare(Image(np.zeros((3, 3), np.int16), np.eye(3)), GridPlan(2.0, window=(-1000, 0)))
+    assert grid.voxels[:16].reshape(4, 4)[1:3, 1:3].tolist() == [[255, 128], [128, 64]]
 
 
 def test_relative_intensities_ignore_gain_offset_and_one_bright_voxel(rng):

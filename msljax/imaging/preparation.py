@@ -215,6 +215,7 @@ def _block_sums(voxels: np.ndarray, factors: list[int], outside: float, dtype: t
     axes = list(range(voxels.ndim))
     if voxels.dtype.kind != "f":  # these sums are exact, so the fastest order gives the same
         axes.sort(key=lambda axis: -abs(voxels.strides[axis]))
+        outside = math.floor(outside)
     for axis in axes:
         if (factor := factors[axis]) == 1:
             continue
@@ -225,5 +226,5 @@ def _block_sums(voxels: np.ndarray, factors: list[int], outside: float, dtype: t
             total[: len(part)] += part
         if outside and len(along) % factor:
             total[-1] += -len(along) % factor * outside
-        voxels = total.swapaxes(0, axis)
+        voxels, outside = total.swapaxes(0, axis), outside * factor
     return voxels
