@@ -2,7 +2,8 @@
 
 The object is a ventricle: a bright cavity, cut flat at its base, inside a dark wall. Its box's x
 axis runs from the base to the apex. On its +y side lies a look-alike with a thinner wall, and
-behind its base an atrium. Blobs, a bias field and noise complete the picture.
+behind its base an atrium. In 3D the wall is thicker on the +z side.
+Blobs, a bias field and noise complete the picture.
 """
 
 import numpy as np
@@ -66,7 +67,8 @@ def _phantom(rng: np.random.Generator, dim: int, max_turn_deg: float, group: str
     paint(blood * rng.uniform(0.9, 1.0), other_base, other, local, cut=True)
     atrium = size[1] * rng.uniform(0.35, 0.5, dim)
     paint(blood * rng.uniform(0.7, 0.9), base - x * (atrium + 1), atrium, local)
-    paint(muscle, base, cavity + wall, local, cut=True)
+    thicker_above = np.eye(3)[2, :dim] * wall / 2
+    paint(muscle, base + thicker_above, cavity + wall, local, cut=True)
     paint(blood, base, cavity, local, cut=True)
 
     bias = ndimage.zoom(rng.normal(0, 0.2, (3,) * dim), shape / 3, order=1)
