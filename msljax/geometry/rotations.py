@@ -7,7 +7,6 @@ times angle), in radians. Quaternions are ordered (w, x, y, z).
 import functools
 import itertools
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -80,13 +79,6 @@ def to_vector(rotation: Float[Array, "*batch dim dim"]) -> Float[Array, "*batch 
 def angle_between(a: Float[Array, "... dim dim"], b: Float[Array, "... dim dim"]) -> Array:
     """The angle of the rotation that takes `a` to `b`, in radians from 0 to π."""
     return norm(to_vector(matmul(transpose(a), b)))
-
-
-def uniform(key: jax.Array, count: int, dim: int) -> Float[Array, "count dim dim"]:
-    """Rotations drawn uniformly."""
-    if dim == 2:
-        return from_vector(jax.random.uniform(key, (count, 1), minval=-np.pi, maxval=np.pi))
-    return from_quaternion(jax.random.normal(key, (count, 4)))
 
 
 def mean(rotations: Float[np.ndarray, "count dim dim"]) -> Float[np.ndarray, "dim dim"]:

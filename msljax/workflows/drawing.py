@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from scipy import ndimage
 
 from msljax.geometry import Pose
-from msljax.imaging import Case
+from msljax.imaging import Case, work_origin
 from msljax.io.images import image_of
 
 _COLUMNS = 4
@@ -36,9 +36,8 @@ def _show_image(panel: Axes, case: Case) -> Pose:
     """Draws a plane of the image, and returns the frame whose x and y span that plane."""
     image = image_of(case)
     assert case.pose is not None
-    middle = image.affine[:-1] @ [*((np.array(image.voxels.shape) - 1) / 2), 1]
     if image.dim == 2:
-        plane, reach = Pose(middle, np.eye(2), np.ones(2)), image.field_of_view / 2
+        plane, reach = Pose(work_origin(image), np.eye(2), np.ones(2)), image.field_of_view / 2
     else:
         plane = Pose(case.pose.center, case.pose.rotation, np.ones(3))
         reach = np.full(2, 1.2 * case.pose.size.max())
