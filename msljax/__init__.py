@@ -42,7 +42,7 @@ _HOMES = {
     "train": "workflows.training",
     "write_cases": "io.table_writer",
 }
-_LAYERS = ("classifiers", "features", "geometry", "imaging", "methods", "stages")
+_LAYERS = ("classifiers", "features", "geometry", "imaging", "methods", "rankboost", "stages")
 
 __all__ = list(_HOMES)
 

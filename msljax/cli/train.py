@@ -15,7 +15,9 @@ REQUIRED = ("model",)
 def define(options: flags.FlagValues) -> None:
     """Declares the flags."""
     flags.DEFINE_string("model", None, "The model folder to write.", options)
-    flags.DEFINE_string("method", "auto", "The method (auto).", options)
+    flags.DEFINE_string(
+        "method", "auto", "auto (the default), or a paper's: msl, fsl or msdl.", options
+    )
     flags.DEFINE_integer("seed", 0, "Decides the split and the training (0).", flag_values=options)
     flags.DEFINE_bool("undirected", False, "The box has no direction, as for an ellipse.", options)
     flags.DEFINE_enum(
@@ -27,6 +29,9 @@ def define(options: flags.FlagValues) -> None:
     )
     flags.DEFINE_bool(
         "any_rotation", False, "Search every orientation, not only those in the table.", options
+    )
+    flags.DEFINE_string(
+        "parts", None, "Landmarks with detectors of their own, as in apex,left+right.", options
     )
     flags.DEFINE_multi_string(
         "set", [], "NAME=VALUE overrides a setting that `msljax info MODEL` lists.", options
@@ -56,6 +61,7 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
             undirected=options.undirected,
             mirror=options.mirror,
             any_rotation=options.any_rotation,
+            parts=options.parts,
             settings=settings,
             progress=show,
         )

@@ -3,6 +3,7 @@
 from msljax.geometry import ellipse, rotations
 from msljax.geometry.arrays import Array
 from msljax.geometry.measures import MISS_SHARE, corner_distance, relabelled_like
+from msljax.geometry.overlap import overlap
 from msljax.geometry.pose import Pose, join_step, mirror_signs, parameter_count, split_step, stack
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "ellipse",
     "join_step",
     "mirror_signs",
+    "overlap",
     "parameter_count",
     "relabelled_like",
     "rotations",

@@ -113,3 +113,19 @@ def axis_relabellings(dim: int) -> Float[np.ndarray, "count dim dim"]:
         for signs in itertools.product((1, -1), repeat=dim)
     ]
     return np.stack([matrix for matrix in signed if np.linalg.det(matrix) > 0])
+
+
+def half_turns(dim: int) -> Float[np.ndarray, "count dim dim"]:
+    """The relabellings that leave each axis on its own line, so that sizes keep their order."""
+    return np.stack([matrix for matrix in axis_relabellings(dim) if matrix.diagonal().all()])
+
+
+def evenly(dim: int, count: int) -> Float[np.ndarray, "count dim dim"]:
+    """Rotations spread over all: equal steps, or in 3D a super-Fibonacci spiral (Alexa, 2022)."""
+    if dim == 2:
+        return np.asarray(from_vector(2 * np.pi * np.arange(count)[:, None] / count))
+    along = np.arange(count) + 0.5
+    # The two periods are √2 and the root of ψ⁴ = ψ + 4.
+    first, second = (np.exp(2j * np.pi * along / period) for period in (2**0.5, 1.533751168755204))
+    pairs = np.stack([np.sqrt(along / count) * first, np.sqrt(1 - along / count) * second], 1)
+    return np.asarray(from_quaternion(pairs.view(float)))

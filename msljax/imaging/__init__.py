@@ -4,6 +4,7 @@ from msljax.imaging.case import Case, Detection
 from msljax.imaging.grid import Grid, concatenate, sample
 from msljax.imaging.image import Image, Spacing, Unit
 from msljax.imaging.preparation import GridPlan, prepare, work_origin
+from msljax.imaging.raster import RasterPlan, rasterised
 
 __all__ = [
     "Case",
@@ -11,10 +12,12 @@ __all__ = [
     "Grid",
     "GridPlan",
     "Image",
+    "RasterPlan",
     "Spacing",
     "Unit",
     "concatenate",
     "prepare",
+    "rasterised",
     "sample",
     "work_origin",
 ]

@@ -1,13 +1,15 @@
 """The working grid that stages read, and interpolation on it."""
 
 import dataclasses
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Float, Int, UInt8, UInt32
 
 from msljax.geometry import Array, Pose
 from msljax.geometry.arrays import matmul
@@ -36,6 +38,8 @@ class Grid:
       shape: each level's shape, border included.
       voxel_from_work: each level's affine, without its last row.
       scale: the object's expected size in this image, relative to the training set's mean.
+      gradients: in a raster, a word for each entry of `voxels`: its intensity and its slopes.
+      integrals: in a raster, a grid whose voxels are 32-bit sums, with a level for each angle.
     """
 
     voxels: UInt8[Array, " voxels"]
@@ -43,6 +47,8 @@ class Grid:
     shape: Int[Array, "*batch levels dim"]
     voxel_from_work: Float[Array, "*batch levels dim dim+1"]
     scale: Float[Array, "*batch"]
+    gradients: UInt32[Array, " voxels"] | None = None
+    integrals: "Grid | None" = None
 
     @classmethod
     def placeholder(cls, dim: int) -> "Grid":
@@ -56,20 +62,39 @@ class Grid:
         )
 
     def __getitem__(self, index: int | Array) -> "Grid":
-        """Selects among the images of a batch; the buffer is shared."""
-        tables = self.start, self.shape, self.voxel_from_work, self.scale
-        return Grid(self.voxels, *(table[index] for table in tables))
+        """Selects among the images of a batch; the buffers are shared."""
+        tables = (t[index] for t in (self.start, self.shape, self.voxel_from_work, self.scale))
+        start, shape, affine, scale = tables
+        integrals = self.integrals and self.integrals[index]
+        return Grid(self.voxels, start, shape, affine, scale, self.gradients, integrals)
+
+
+def packed(levels: Sequence[np.ndarray], voxel_from_work: np.ndarray, scale: float | Array) -> Grid:
+    """The grid of these levels and their affines, which gain the border here. Host only."""
+    shapes = [[length + 2 for length in level.shape] for level in levels]
+    starts = [0, *itertools.accumulate(map(math.prod, shapes))]
+    flat = np.zeros(starts[-1], np.uint8)
+    for level, shape, (start, end) in zip(levels, shapes, itertools.pairwise(starts), strict=True):
+        flat[start:end].reshape(shape)[(slice(1, -1),) * level.ndim] = level
+    affines = voxel_from_work.astype(np.float32)
+    affines[..., -1] += 1
+    tables = np.array(starts[:-1], np.int32), np.array(shapes, np.int32), affines
+    return Grid(flat, *tables, np.array(scale, np.float32))
 
 
 def concatenate(grids: Sequence[Grid]) -> Grid:
     """One batched grid from single ones. Host only."""
     offsets = np.cumsum([0] + [grid.voxels.size for grid in grids[:-1]])
+    gradients = [grid.gradients for grid in grids if grid.gradients is not None]
+    integrals = [grid.integrals for grid in grids if grid.integrals is not None]
     return Grid(
         np.concatenate([grid.voxels for grid in grids]),
         (np.stack([grid.start for grid in grids]) + offsets[:, None]).astype(np.int32),
         np.stack([grid.shape for grid in grids]),
         np.stack([grid.voxel_from_work for grid in grids]),
         np.stack([grid.scale for grid in grids]),
+        np.concatenate(gradients) if gradients else None,
+        concatenate(integrals) if integrals else None,
     )
 
 
@@ -104,7 +129,7 @@ def sample(
     voxels = jnp.asarray(grid.voxels)
     placed = origin, axes, of_level(grid.start, 0), of_level(grid.shape, 1)
     coordinates = [points[..., axis] for axis in range(dim)]
-    return _unfused(voxels, lambda: _interpolate(voxels, *placed, coordinates, linear))
+    return unfused(voxels, lambda: _interpolate(voxels, *placed, coordinates, linear))
 
 
 def _interpolate(
@@ -134,17 +159,20 @@ def _interpolate(
             fractions.append(position - cell)
         stride = stride * shape[..., axis, None]
 
-    def gather(offset: jax.Array) -> jax.Array:
-        return voxels.at[index + offset].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-    values = [v.astype(jnp.float32) for v in _unfused(voxels, lambda: list(map(gather, offsets)))]
+    values = unfused(voxels, lambda: [gather(voxels, index + offset) for offset in offsets])
+    values = [value.astype(jnp.float32) for value in values]
     for fraction in fractions:
         pairs = zip(values[::2], values[1::2], strict=True)
         values = [low + (high - low) * fraction for low, high in pairs]
     return values[0] / WHITE
 
 
-def _unfused(voxels: jax.Array, compute: Callable[[], T]) -> T:
+def gather(buffer: Array, index: Array) -> jax.Array:
+    """The entries of a flat buffer, unchecked: each axis of the index must have been clipped."""
+    return jnp.asarray(buffer).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def unfused(voxels: Array, compute: Callable[[], T]) -> T:
     """`compute()`, kept apart from what computes its inputs.
 
     On a CPU, XLA would fuse the arithmetic for each pose, that for each point, and the gather into

@@ -1,20 +1,21 @@
 """From an `Image` to its working grid, on the host.
 
-Nothing is interpolated here. Voxels are binned by whole factors along their own axes and sampled
-later through the full affine, so an oblique or sheared image costs and loses nothing more.
+Voxels are binned by whole factors along their own axes and sampled later through the full affine,
+so an oblique or sheared image costs and loses nothing more. Only a raster is interpolated.
 """
 
 import dataclasses
 import functools
-import itertools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from msljax.errors import InputError
-from msljax.imaging.grid import LEVELS, WHITE, Grid
+from msljax.imaging.grid import LEVELS, WHITE, Grid, packed
 from msljax.imaging.image import Image
+from msljax.imaging.raster import RasterPlan, rasterised
+from msljax.imaging.voxels import block_means, block_sums, content, finite
 
 MAX_WORKING_VOXELS = 2**30
 """This keeps a grid within an int32 index, and a search within seconds."""
@@ -34,6 +35,8 @@ class GridPlan:
       field_of_view: the geometric mean side of an image of scale 1.
       zoom_exponent: scale = (image's field of view / `field_of_view`) ** `zoom_exponent`.
       scale_range: the limits of that scale.
+      raster: if given, the grid is interpolated onto cubic voxels of exactly that spacing, and
+        gains gradients and integral images.
     """
 
     spacing: float
@@ -42,6 +45,7 @@ class GridPlan:
     field_of_view: float = 1.0
     zoom_exponent: float = 0.0
     scale_range: tuple[float, float] = (1.0, 1.0)
+    raster: RasterPlan | None = None
 
     def scale(self, field_of_view: np.ndarray) -> float:
         """The object's expected size in an image, relative to the training set's mean."""
@@ -79,9 +83,9 @@ def prepare(
       InputError: the image is blank, or its field of view is beyond the limit.
     """
     layout = _layout(plan, image.voxels.shape, tuple(map(tuple, image.affine[:-1, :-1].tolist())))
-    voxels = _finite(image.voxels[layout.flips].transpose(layout.order))
+    voxels = finite(image.voxels[layout.flips].transpose(layout.order))
     low, high = plan.window or _own_window(voxels, plan.quantiles)
-    first, stop = _content(voxels, low)
+    first, stop = content(voxels, low)
     bins = math.prod(layout.factors[0])
     if around is not None:
         focus = layout.voxel_from_work[0] @ [*(around - work_origin(image)), 1] * layout.total[0]
@@ -91,23 +95,17 @@ def prepare(
     voxels = voxels[tuple(map(slice, first.tolist(), stop.tolist()))]
 
     gain = WHITE / (high - low)
-    sums = _block_sums(voxels, layout.factors[0], low, np.float32)
+    sums = block_sums(voxels, layout.factors[0], low, np.float32)
     level = np.multiply(sums, gain / bins, dtype=np.float32)
     level -= low * gain - 0.5
     levels = [level.clip(0, WHITE, out=level).astype(np.uint8)]
     for factors in layout.factors[1:]:
-        count = math.prod(factors)
-        levels.append((_block_sums(levels[-1], factors, 0, np.uint16) + count // 2) // count)
+        levels.append(block_means(levels[-1], factors))
 
-    shapes = [[length + 2 for length in level.shape] for level in levels]
-    starts = [0, *itertools.accumulate(map(math.prod, shapes))]
-    flat = np.zeros(starts[-1], np.uint8)
-    for level, shape, (start, end) in zip(levels, shapes, itertools.pairwise(starts), strict=True):
-        flat[start:end].reshape(shape)[(slice(1, -1),) * image.dim] = level
-    affines = layout.voxel_from_work.astype(np.float32)
-    affines[..., -1] += 1 - first // layout.total  # the border, and what was cut away
-    tables = np.array(starts[:-1], np.int32), np.array(shapes, np.int32), affines
-    return Grid(flat, *tables, np.array(layout.scale, np.float32))
+    affines = layout.voxel_from_work.copy()
+    affines[..., -1] -= first // layout.total
+    grid = packed(levels, affines, layout.scale)
+    return rasterised(grid, plan.spacing, plan.raster) if plan.raster else grid
 
 
 class _Layout(NamedTuple):
@@ -160,41 +158,12 @@ def _layout(plan: GridPlan, shape: tuple[int, ...], rows: tuple[tuple[float, ...
     return _Layout(flips, order.tolist(), scale, factors, totals, affines)
 
 
-def _finite(voxels: np.ndarray) -> np.ndarray:
-    """Replaces NaN and infinity by a finite neighbour's value, or else by the minimum."""
-    if voxels.dtype.kind != "f" or (good := np.isfinite(voxels)).all():
-        return voxels
-    if not good.any():
-        raise InputError("the image holds no finite value", "blank")
-    filled = np.where(good, voxels, voxels.min(where=good, initial=np.inf))
-    for axis in range(voxels.ndim):
-        values, known = np.moveaxis(filled, axis, 0), np.moveaxis(good, axis, 0)
-        np.copyto(values[1:], values[:-1], where=known[:-1] & ~known[1:])
-    return filled
-
-
 def _own_window(voxels: np.ndarray, quantiles: tuple[float, float]) -> tuple[float, float]:
     values = subsample(voxels)
     low = values[int(quantiles[0] * (len(values) - 1))]
     above = values[values.searchsorted(low, "right") :]
     high = above[int(quantiles[1] * (len(above) - 1))] if len(above) else voxels.max()
     return float(low), float(high)
-
-
-def _content(voxels: np.ndarray, low: float) -> tuple[np.ndarray, np.ndarray]:
-    """The index range of the voxels above `low`. All others read as 0, like the outside."""
-    slowest = int(np.abs(voxels.strides).argmax())
-    others = tuple(axis for axis in range(voxels.ndim) if axis != slowest)
-    # Two passes over the voxels, both in memory order, give every axis's profile.
-    projection = voxels.max(slowest, keepdims=True)
-    used = []
-    for axis in range(voxels.ndim):
-        rest = tuple(other for other in range(voxels.ndim) if other != axis)
-        profile = voxels.max(others) if axis == slowest else projection.max(rest)
-        used.append(np.flatnonzero(profile > low))
-    if not used[0].size:
-        raise InputError(f"the image is blank: no value is above {low:g}", "blank")
-    return np.array([index[0] for index in used]), np.array([index[-1] + 1 for index in used])
 
 
 def _cut(
@@ -208,23 +177,3 @@ def _cut(
         length = np.minimum(length, np.ceil(side / spacing).astype(int))
     first = np.clip(np.rint(focus - length / 2).astype(int), first, stop - length)
     return first, first + length
-
-
-def _block_sums(voxels: np.ndarray, factors: list[int], outside: float, dtype: type) -> np.ndarray:
-    """Blocks at the far edges are completed with `outside`."""
-    axes = list(range(voxels.ndim))
-    if voxels.dtype.kind != "f":  # these sums are exact, so the fastest order gives the same
-        axes.sort(key=lambda axis: -abs(voxels.strides[axis]))
-        outside = math.floor(outside)
-    for axis in axes:
-        if (factor := factors[axis]) == 1:
-            continue
-        along = voxels.swapaxes(0, axis)
-        total: np.ndarray = along[::factor].astype(dtype)
-        for phase in range(1, factor):
-            part = along[phase::factor]
-            total[: len(part)] += part
-        if outside and len(along) % factor:
-            total[-1] += -len(along) % factor * outside
-        voxels, outside = total.swapaxes(0, axis), outside * factor
-    return voxels

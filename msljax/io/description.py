@@ -12,27 +12,36 @@ from typing import Any
 import jax
 import numpy as np
 
-from msljax.classifiers import LocalPatches, SparseMLP
+from msljax import classifiers, features, methods, rankboost, stages
 from msljax.errors import InputError
-from msljax.features import Intensities
 from msljax.geometry import Pose
-from msljax.imaging import GridPlan
-from msljax.methods import Detector
-from msljax.stages import Candidates, Network, Orientations, Positions, Stage, Steps
+from msljax.imaging import GridPlan, RasterPlan
 
 PARTS: dict[str, type] = {
-    "Candidates": Candidates,
-    "Detector": Detector,
+    "Boosted": stages.Boosted,
+    "Candidates": stages.Candidates,
+    "Detector": methods.Detector,
+    "FullSpace": stages.FullSpace,
     "GridPlan": GridPlan,
-    "Intensities": Intensities,
-    "LocalPatches": LocalPatches,
-    "Network": Network,
-    "Orientations": Orientations,
+    "Haar": features.Haar,
+    "Intensities": features.Intensities,
+    "LocalPatches": classifiers.LocalPatches,
+    "Neighbours": stages.Neighbours,
+    "Network": stages.Network,
+    "Orientations": stages.Orientations,
+    "Part": methods.Part,
+    "PartModel": methods.PartModel,
     "Pose": Pose,
-    "Positions": Positions,
-    "SparseMLP": SparseMLP,
-    "Stage": Stage,
-    "Steps": Steps,
+    "Positions": stages.Positions,
+    "Ranker": rankboost.Ranker,
+    "RasterPlan": RasterPlan,
+    "Sieve": stages.Sieve,
+    "Sizes": stages.Sizes,
+    "SparseMLP": classifiers.SparseMLP,
+    "Stage": stages.Stage,
+    "Steerable": features.Steerable,
+    "Steps": stages.Steps,
+    "Tree": classifiers.Tree,
 }
 """By the names in stored models. These names and the classes' fields are the file format."""
 

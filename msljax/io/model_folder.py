@@ -65,6 +65,7 @@ def save(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
         "landmark_names": model.landmark_names,
         "grid_plan": describe(model.grid_plan, arrays),
         "detector": describe(model.detector, arrays),
+        "part_model": describe(model.part_model, arrays),
         "weights": weights,
     }
     with scratch_beside(path) as scratch:
@@ -139,6 +140,7 @@ def load(path: PathLike, *, method: Recipe | None = None) -> Model:
     custom = method.custom if method else {}
     try:
         detector = rebuild(manifest["detector"], arrays, custom)
+        part_model = rebuild(manifest.get("part_model"), arrays, custom)
         for stage in detector.stages:
             if stage.name in custom and isinstance(stage.evaluator, Network):
                 _check_shapes(stage.name, stage.evaluator)
@@ -149,6 +151,7 @@ def load(path: PathLike, *, method: Recipe | None = None) -> Model:
         landmark_names=tuple(manifest["landmark_names"]),
         grid_plan=rebuild(manifest["grid_plan"], arrays, {}),
         detector=jax.device_put(detector),
+        part_model=jax.device_put(part_model),
     )
 
 

@@ -1,8 +1,23 @@
 """Recipes, and the model that one produces."""
 
 from msljax.methods.auto import Auto
-from msljax.methods.model import Detector, Model
+from msljax.methods.detector import Detector
+from msljax.methods.fsl import Fsl
+from msljax.methods.model import Model
+from msljax.methods.msl import Msl
+from msljax.methods.parts import Part, PartModel
 from msljax.methods.recipe import Progress, Recipe
 from msljax.methods.survey import Survey
 
-__all__ = ["Auto", "Detector", "Model", "Progress", "Recipe", "Survey"]
+__all__ = [
+    "Auto",
+    "Detector",
+    "Fsl",
+    "Model",
+    "Msl",
+    "Part",
+    "PartModel",
+    "Progress",
+    "Recipe",
+    "Survey",
+]

@@ -13,7 +13,7 @@ from msljax.imaging import GridPlan
 from msljax.methods import planning
 from msljax.methods.auto_settings import AutoSettings, default_settings
 from msljax.methods.auto_stages import STAGE_NAMES, plan_search
-from msljax.methods.model import Detector
+from msljax.methods.detector import Detector
 from msljax.methods.recipe import Progress
 from msljax.methods.survey import Survey
 from msljax.stages import Stage, TrainingSet, survivors_of, train_network

@@ -30,7 +30,6 @@ from msljax.stages import (
 
 STAGE_NAMES = ("position", "orientation", "scale", "refine", "fine")
 
-_TURN_ROOM = 1.5  # errors in orientation are at most this many times the training boxes' spread
 _MIN_TURN = 1e-3  # radians; the spread about an axis that the training boxes never turn about
 _MAX_THINNESS = 2.0  # a thinner box gets a finer lattice and smaller shifts
 _MAX_REACH = 1.5  # of a pattern, in box sides from the centre
@@ -104,7 +103,7 @@ def _course(
     size = np.exp(np.log(sizes).mean(0))
     dim, side = survey.dim, _mean_side(size)
     scored = join_step(dim, True, name != "position", True)
-    turn = np.minimum(math.radians(own.turn_deg), _TURN_ROOM * planning.turn_spread(survey))
+    turn = np.minimum(math.radians(own.turn_deg), planning.turn_limit(survey))
     turn = np.maximum(turn, _MIN_TURN)
     shift = own.shift * np.minimum(side / size, _MAX_THINNESS)
     spread = join_step(dim, shift, turn, own.stretch)

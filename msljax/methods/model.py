@@ -1,39 +1,16 @@
 """A trained model, and the one compiled program that finds its object."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
-from msljax.imaging import Grid, GridPlan, Unit
-from msljax.stages import Candidates, Stage, cluster, search
-
-_STATIC = {"static": True}
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
-class Detector:
-    """A search and its clustering: a pytree, and a pure function of a working grid.
-
-    Attributes:
-      start: what the first stage expands.
-      stages: the search.
-      cluster_radius: see `msljax.stages.cluster`.
-      undirected: see `msljax.stages.cluster`.
-    """
-
-    start: Candidates
-    stages: tuple[Stage, ...]
-    cluster_radius: float = dataclasses.field(metadata=_STATIC)
-    undirected: bool = dataclasses.field(metadata=_STATIC)
-
-    def __call__(self, grid: Grid) -> Candidates:
-        """The one answer, in the working frame."""
-        survivors = search(self.stages, grid, self.start)
-        return cluster(survivors[-1], self.cluster_radius, undirected=self.undirected)
+from msljax.geometry import Array
+from msljax.imaging import Grid, GridPlan, Image, Unit, prepare
+from msljax.methods.detector import Detector
+from msljax.methods.parts import PartModel
+from msljax.stages import Candidates, Stage
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +27,7 @@ class Model:
       options: the training options.
       settings: the recipe's settings, by the names that `settings=` and `--set` take.
       validation: the errors on groups held out of training; see `msljax.evaluate`.
+      part_model: the parts' detectors and the ranker, if it was trained with parts.
     """
 
     method: str
@@ -61,11 +39,28 @@ class Model:
     options: Mapping[str, Any]
     settings: Mapping[str, Any]
     validation: Mapping[str, Any]
+    part_model: PartModel | None = None
 
     @property
     def dim(self) -> int:
         """2 or 3."""
         return self.detector.start.pose.dim
+
+    def grids(self, image: Image) -> tuple[Grid, ...]:
+        """The working grids that `find` reads: the object's, then those that only parts need."""
+        return tuple(padded(prepare(image, plan)) for plan in self._plans())
+
+    def find(self, grids: Sequence[Grid]) -> Candidates:
+        """The one answer, in the working frame: a pure function of the grids."""
+        boxes = self.detector.candidates(grids[0])
+        if self.part_model is None:
+            return self.detector.answer(boxes)
+        own = [grids[self._plans().index(part.grid_plan)] for part in self.part_model.parts]
+        return self.part_model(self.detector, boxes, own)
+
+    def _plans(self) -> list[GridPlan]:
+        parts = self.part_model.parts if self.part_model else ()
+        return list(dict.fromkeys([self.grid_plan, *(part.grid_plan for part in parts)]))
 
     def stage(self, name: str) -> Stage:
         """The stage of that name."""
@@ -76,10 +71,19 @@ class Model:
 
 
 def padded(grid: Grid) -> Grid:
-    """The grid with its buffer filled up to one of a few sizes, so that few programs compile."""
-    size = 2**17 if grid.shape.shape[-1] == 2 else 2**21
-    while size < grid.voxels.size:
-        size *= 4
-    voxels = np.zeros(min(size, np.iinfo(np.int32).max), np.uint8)
-    voxels[: grid.voxels.size] = grid.voxels
-    return dataclasses.replace(grid, voxels=voxels)
+    """The grid with its buffers filled up to one of a few sizes, so that few programs compile."""
+
+    def filled(buffer: Array) -> np.ndarray:
+        size = 2**17 if grid.shape.shape[-1] == 2 else 2**21
+        while size < buffer.size:
+            size *= 4
+        longer = np.zeros(min(size, np.iinfo(np.int32).max), buffer.dtype)
+        longer[: buffer.size] = buffer
+        return longer
+
+    return dataclasses.replace(
+        grid,
+        voxels=filled(grid.voxels),
+        gradients=None if grid.gradients is None else filled(grid.gradients),
+        integrals=grid.integrals and padded(grid.integrals),
+    )

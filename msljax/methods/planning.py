@@ -13,6 +13,7 @@ _ZOOM_MARGIN = 1.2
 _SIZE_ROOM = 0.1  # in the log of the mean side: new cases will pass the training set's extremes
 _SIMILAR_SIZE = 0.12  # in the log of the mean side
 _MAX_RARITY = 5.0
+_TURN_ROOM = 1.5  # errors in orientation are at most this many times the training boxes' spread
 _ROTATION_SAMPLES = 4000
 _MAX_ROTATION_BLUR = np.radians(15)
 
@@ -80,6 +81,11 @@ def turn_spread(survey: Survey) -> Float[np.ndarray, " freedom"]:
         return np.full(rotations.freedom(survey.dim), np.pi)
     turns = np.asarray(survey.pose.rotation)
     return np.sqrt((rotations.to_vector(rotations.mean(turns).T @ turns) ** 2).mean(0))
+
+
+def turn_limit(survey: Survey) -> Float[np.ndarray, " freedom"]:
+    """The largest error to expect about each box axis: boxes that never tilt are not tilted."""
+    return _TURN_ROOM * turn_spread(survey)
 
 
 def likely_rotations(survey: Survey) -> Float[np.ndarray, "samples dim dim"]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 
 from msljax.imaging import GridPlan
-from msljax.methods.model import Detector
+from msljax.methods.detector import Detector
 from msljax.methods.survey import Survey
 from msljax.stages import TrainingSet
 
@@ -41,4 +41,4 @@ class Recipe(Protocol):
     def fit(
         self, key: jax.Array, survey: Survey, settings: Any, data: TrainingSet
     ) -> Generator[Progress, None, Detector]:
-        """Trains, yielding after each chunk of work."""
+        """Trains, yielding after each chunk of work. `data` holds plain grids, never rasters."""

@@ -53,6 +53,7 @@ class Survey:
       glances: one for each image.
       symmetry: what leaves an example valid.
       any_rotation: search every orientation.
+      whole_side: for a part, the mean side of the whole object.
     """
 
     pose: Pose
@@ -60,6 +61,7 @@ class Survey:
     glances: Sequence[Glance]
     symmetry: Symmetry
     any_rotation: bool
+    whole_side: float | None = None
 
     @property
     def dim(self) -> int:

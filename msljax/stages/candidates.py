@@ -1,13 +1,14 @@
 """What passes from stage to stage."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
 from msljax.geometry import Array, Pose
+from msljax.imaging import Grid
 
 
 class Evaluation(NamedTuple):
@@ -22,6 +23,13 @@ class Evaluation(NamedTuple):
     score: Float[Array, " poses"]
     step: Float[Array, "poses parameters"] | None = None
     landmarks: Float[Array, "poses landmarks dim"] | None = None
+
+
+class Evaluator(Protocol):
+    """A pytree that scores poses. It does its own sampling."""
+
+    def __call__(self, grid: Grid, poses: Pose) -> Evaluation:
+        """Scores a batch of poses on one image."""
 
 
 @jax.tree_util.register_dataclass

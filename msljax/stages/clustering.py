@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from msljax.geometry import Array, Pose, relabelled_like
 from msljax.geometry.arrays import norm
@@ -17,7 +17,13 @@ def neighbours(poses: Pose, radius: float) -> Bool[Array, "poses poses"]:
     return squared < (radius * norm(poses.size)[:, None]) ** 2
 
 
-def cluster(candidates: Candidates, radius: float, *, undirected: bool = False) -> Candidates:
+def cluster(
+    candidates: Candidates,
+    radius: float,
+    *,
+    undirected: bool = False,
+    around: Int[Array, ""] | None = None,
+) -> Candidates:
     """The weighted mean of the neighbourhood with the most support, without a batch axis.
 
     Weights are the softmax of the scores. Averaging makes the answer finer than any one candidate,
@@ -27,14 +33,17 @@ def cluster(candidates: Candidates, radius: float, *, undirected: bool = False) 
       candidates: the last stage's survivors.
       radius: of a neighbourhood, as a share of the box's diagonal.
       undirected: boxes that differ only in the naming of their axes are the same.
+      around: take the neighbourhood of the candidate with this number instead.
     """
     candidates = jax.tree.map(jnp.asarray, candidates)
     poses = candidates.pose
     if undirected:
         poses = relabelled_like(poses, poses[0])
-    members = neighbours(poses, radius) * jax.nn.softmax(candidates.score)
-    best = members.sum(1).argmax()
-    weights = members[best] / members[best].sum()
+    members = neighbours(poses, radius)
+    best = (
+        (members * jax.nn.softmax(candidates.score)).sum(1).argmax() if around is None else around
+    )
+    weights = jax.nn.softmax(candidates.score, where=members[best])
 
     def mean(values: Array) -> jax.Array:
         along = weights.reshape(-1, *(1,) * (values.ndim - 1))

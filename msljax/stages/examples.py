@@ -19,6 +19,7 @@ EXAMPLES = 8192
 """How many are drawn at once. With fixed shapes, all stages share one compiled program."""
 
 _HYPOTHESES_PER_CASE = 1024
+_GOLDEN = (5**0.5 - 1) / 2
 _ERROR_SCALES = (0.3, 3.0)  # in spreads; squaring a uniform draw makes the small ones common
 _ZOOM_SHARE = 0.5  # of the variance of the size errors is common to all sides
 _HYPOTHESIS_JITTER = 0.5  # in spreads
@@ -97,17 +98,21 @@ class Examples(NamedTuple):
     noise: Float[jax.Array, "poses fields knots"]
 
 
-@jax.jit
-def hypotheses_of(space: Space, grid: Grid, parents: Pose) -> Pose:
-    """For each case, a fixed number of hypotheses spread over what its parents expand into."""
+@functools.partial(jax.jit, static_argnames="count")
+def hypotheses_of(
+    space: Space, grid: Grid, parents: Pose, count: int = _HYPOTHESES_PER_CASE
+) -> Pose:
+    """For each case, `count` hypotheses spread over what its parents expand into."""
+    cases = len(parents.center)
+    # Multiples of the golden ratio fill the range evenly, in step with no period in it.
+    shares = np.sort(np.arange(count) * _GOLDEN % 1)
 
     def spread(case: jax.Array) -> Pose:
-        # Multiples of the golden ratio fill the range evenly, in step with no period in it.
-        share = np.arange(_HYPOTHESES_PER_CASE) * (5**0.5 - 1) / 2 % 1
-        index = jnp.asarray(share * space.count(grid[case], parents[case]), jnp.int32)
+        total = space.count(grid[case], parents[case])
+        index = _index((shares + case * 2**0.5 % 1) % 1, total)
         return space.hypotheses(grid[case], parents[case], index)[0]
 
-    return jax.vmap(spread)(jnp.arange(len(parents.center)))
+    return jax.vmap(spread)(jnp.arange(cases))
 
 
 @functools.partial(jax.jit, static_argnames="count")
@@ -133,7 +138,7 @@ def draw_examples(
     is_far = (far < lesson.far_share)[:, None]
     rotation = truth.rotation
     if symmetry.undirected:
-        half_turns = jnp.array([r for r in rotations.axis_relabellings(dim) if r.diagonal().all()])
+        half_turns = jnp.asarray(rotations.half_turns(dim))
         rotation = matmul(rotation, half_turns[_index(half_turn, len(half_turns))])
     is_oriented = lesson.scored[dim]
     rotation = jnp.where(is_far[..., None] | ~is_oriented, hypothesis.rotation, rotation)
@@ -165,7 +170,7 @@ def draw_examples(
     return Examples(case, poses, flip, label, distance < _CORRECTABLE, step, places, noise)
 
 
-def _index(chance: jax.Array, count: int) -> jax.Array:
+def _index(chance: jax.Array, count: int | jax.Array) -> jax.Array:
     return jnp.minimum(chance * count, count - 1).astype(jnp.int32)
 
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float, Int
 
-from msljax.geometry import Array, Pose
+from msljax.geometry import Array, Pose, rotations
 from msljax.geometry.arrays import matmul, norm, transpose
 from msljax.imaging import Grid
 
@@ -38,9 +38,11 @@ class Positions:
 
     Attributes:
       steps: for each parent, the distance between its sites.
+      counts: for each axis, a fixed number of sites about the origin; 0 covers the image.
     """
 
     steps: Float[Array, " parents"]
+    counts: tuple[int, ...] = dataclasses.field(default=(), metadata={"static": True})
 
     def _lattices(self, grid: Grid) -> tuple[Array, Array, Array]:
         """Unit vectors along the image's axes as rows; each lattice's first site and shape."""
@@ -49,6 +51,10 @@ class Positions:
         steps_per_voxel = norm(axes) / (self.steps[:, None] * grid.scale)
         first = jnp.round((1 - affine[:, -1]) * steps_per_voxel)
         last = jnp.round((grid.shape[0] - 2 - affine[:, -1]) * steps_per_voxel)
+        if any(self.counts):
+            counts = jnp.array(self.counts)
+            first = jnp.where(counts > 0, -(counts // 2), first)
+            last = jnp.where(counts > 0, first + counts - 1, last)
         return axes / norm(axes)[:, None], first, (last - first + 1).astype(jnp.int32)
 
     def count(self, grid: Grid, parents: Pose) -> Int[jax.Array, ""]:
@@ -108,6 +114,78 @@ class Steps:
         """Steps run fastest."""
         parent, step = jnp.divmod(index, len(self.steps))
         return parents[parent].moved(jnp.asarray(self.steps)[step]), parent
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sizes:
+    """Each parent's position and orientation, with each of these sizes times the grid's `scale`."""
+
+    sizes: Float[Array, "sizes dim"]
+
+    def count(self, grid: Grid, parents: Pose) -> int:
+        """Parents times sizes."""
+        return len(parents.center) * len(self.sizes)
+
+    def hypotheses(
+        self, grid: Grid, parents: Pose, index: Int[Array, " poses"]
+    ) -> tuple[Pose, Int[Array, " poses"]]:
+        """Sizes run fastest."""
+        parent, which = jnp.divmod(index, len(self.sizes))
+        size = jnp.asarray(self.sizes)[which] * grid.scale
+        return Pose(parents.center[parent], parents.rotation[parent], size), parent
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class FullSpace:
+    """Every position under every one of these rotations and sizes."""
+
+    positions: Positions
+    rotations: Float[Array, "turns dim dim"]
+    sizes: Float[Array, "sizes dim"]
+
+    def count(self, grid: Grid, parents: Pose) -> Int[jax.Array, ""]:
+        """The product of the three counts."""
+        return self.positions.count(grid, parents) * len(self.rotations) * len(self.sizes)
+
+    def hypotheses(
+        self, grid: Grid, parents: Pose, index: Int[Array, " poses"]
+    ) -> tuple[Pose, Int[Array, " poses"]]:
+        """Sizes run fastest and rotations slowest, so neighbours read one integral image."""
+        rest, which = jnp.divmod(index, len(self.sizes))
+        turn, site = jnp.divmod(rest, self.positions.count(grid, parents))
+        poses, parent = self.positions.hypotheses(grid, parents, site)
+        size = jnp.asarray(self.sizes)[which] * grid.scale
+        return Pose(poses.center, jnp.asarray(self.rotations)[turn], size), parent
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Neighbours:
+    """Each 2D parent with each of these offsets added to (X, Y, θ, Sx, a), where a = Sy / Sx.
+
+    Lengths are multiplied by the grid's `scale`. Neither Sx nor a falls below half of what it was.
+    """
+
+    offsets: Float[Array, "offsets 5"]
+
+    def count(self, grid: Grid, parents: Pose) -> int:
+        """Parents times offsets."""
+        return len(parents.center) * len(self.offsets)
+
+    def hypotheses(
+        self, grid: Grid, parents: Pose, index: Int[Array, " poses"]
+    ) -> tuple[Pose, Int[Array, " poses"]]:
+        """Offsets run fastest."""
+        parent, which = jnp.divmod(index, len(self.offsets))
+        poses, offset = parents[parent], jnp.asarray(self.offsets)[which]
+        length, aspect = poses.size[:, 0], poses.size[:, 1] / poses.size[:, 0]
+        length = jnp.maximum(length + offset[:, 3] * grid.scale, length / 2)
+        aspect = jnp.maximum(aspect + offset[:, 4], aspect / 2)
+        turn = jnp.asarray(rotations.from_vector(self.offsets[:, 2:3]))[which]
+        center, size = poses.center + offset[:, :2] * grid.scale, [length, length * aspect]
+        return Pose(center, matmul(poses.rotation, turn), jnp.stack(size, -1)), parent
 
 
 def _inverse(matrix: Float[Array, "dim dim"]) -> Float[Array, "dim dim"]:

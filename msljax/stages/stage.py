@@ -1,27 +1,21 @@
 """A stage expands candidates, evaluates them and keeps the best; a search chains stages."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
-from typing import Protocol
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Int
 
-from msljax.geometry import Array, Pose
+from msljax.geometry import Array
 from msljax.imaging import Grid
-from msljax.stages.candidates import Candidates, Evaluation
+from msljax.stages.candidates import Candidates, Evaluation, Evaluator
 from msljax.stages.clustering import neighbours
+from msljax.stages.sieving import Remaining, Sieve, sift
 from msljax.stages.spaces import Space
 
 _STATIC = {"static": True}
-
-
-class Evaluator(Protocol):
-    """A pytree that scores poses. It does its own sampling."""
-
-    def __call__(self, grid: Grid, poses: Pose) -> Evaluation:
-        """Scores a batch of poses on one image."""
 
 
 @jax.tree_util.register_dataclass
@@ -41,6 +35,7 @@ class Stage:
         telling at the corrected pose.
       inherit: the share of the parent's score that counts toward the ranking.
       chunk: how many hypotheses are evaluated at once.
+      sieves: filters that the hypotheses pass in turn before `evaluator` sees them.
     """
 
     name: str = dataclasses.field(metadata=_STATIC)
@@ -52,6 +47,7 @@ class Stage:
     passes: int = dataclasses.field(default=1, metadata=_STATIC)
     inherit: float = dataclasses.field(default=0.0, metadata=_STATIC)
     chunk: int = dataclasses.field(default=1024, metadata=_STATIC)
+    sieves: tuple[Sieve, ...] = ()
 
 
 def search(stages: Sequence[Stage], grid: Grid, start: Candidates) -> tuple[Candidates, ...]:
@@ -84,15 +80,29 @@ def run_stage(stage: Stage, grid: Grid, parents: Candidates) -> Candidates:
     return found[_varied(found, parent, stage)] if len(index) > stage.keep else found
 
 
+def sifted(stage: Stage, grid: Grid, parents: Candidates) -> list[Remaining]:
+    """All of the stage's hypotheses, then what remains of them after each sieve."""
+    parents = jax.tree.map(jnp.asarray, parents)
+
+    def score(sieve: Sieve, numbers: jax.Array) -> jax.Array:
+        poses, parent = stage.space.hypotheses(grid, parents.pose, numbers)
+        return _ranked(sieve.evaluator(grid, poses).score, parents.valid[parent])
+
+    remaining = [Remaining(stage.space.count(grid, parents.pose))]
+    for sieve in stage.sieves:
+        remaining.append(sift(sieve, functools.partial(score, sieve), remaining[-1], stage.keep))
+    return remaining
+
+
 def _best_hypotheses(
     stage: Stage, grid: Grid, parents: Candidates
 ) -> tuple[Int[Array, " best"], Array, Evaluation]:
     """The numbers, ranks and evaluations of the best hypotheses, by a running top k."""
-    count = stage.space.count(grid, parents.pose)
-    wanted = max(stage.keep, stage.pool)
+    remaining = sifted(stage, grid, parents)[-1]
+    count, wanted = remaining.count, max(stage.keep, stage.pool)
 
     def evaluate(index: jax.Array) -> tuple[Array, Array, Evaluation]:
-        real = jnp.minimum(index, count - 1)
+        real = remaining.at(index)
         poses, parent = stage.space.hypotheses(grid, parents.pose, real)
         evaluation = stage.evaluator(grid, poses)
         rank = evaluation.score

@@ -129,8 +129,8 @@ def _pruned(network: Network, keep: int, compact: bool) -> Network:
 
 @jax.jit
 def survivors_of(stage: Stage, data: TrainingSet, parents: Candidates) -> Candidates:
-    """Runs a stage on every training case."""
-    cases = jnp.arange(len(data.landmarks))
+    """Runs a stage on the first training cases, as many as have parents."""
+    cases = jnp.arange(len(parents.score))
     return jax.lax.map(lambda case: run_stage(stage, data.grid[case], parents[case]), cases)
 
 

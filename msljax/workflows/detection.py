@@ -16,17 +16,18 @@ import numpy as np
 
 from msljax.errors import InputError
 from msljax.geometry import Pose
-from msljax.imaging import Case, Detection, Grid, Image, Spacing, prepare, work_origin
+from msljax.imaging import Case, Detection, Grid, Image, Spacing, work_origin
 from msljax.io.files import PathLike
 from msljax.io.images import frame_count, image_of
-from msljax.methods import Detector, Model
-from msljax.methods.model import padded
+from msljax.methods import Model
 
 Source: TypeAlias = Image | Case | PathLike
 T = TypeVar("T")
 R = TypeVar("R")
 
-_PROGRAMS: MutableMapping[Detector, Callable[[Grid], jax.Array]] = weakref.WeakKeyDictionary()
+_PROGRAMS: MutableMapping[Model, Callable[[Sequence[Grid]], jax.Array]] = (
+    weakref.WeakKeyDictionary()
+)
 _PROGRAMS_LOCK = threading.Lock()
 
 _LEAST_CONFIDENCE = 0.5
@@ -60,14 +61,14 @@ def detect(model: Model, image: Source, *, spacing: Spacing | None = None) -> De
     voxels = image_of(case)
     try:
         _check_kind(model, voxels)
-        grid = padded(prepare(voxels, model.grid_plan))
+        grids = model.grids(voxels)
     except InputError as error:
         if error.reason == "blank":
             return _result(model, case, status="absent", reason="blank", message=str(error))
         raise InputError(f"{case.name}: {error}", error.reason) from None
 
     dim, origin = model.dim, work_origin(voxels)
-    rows = np.asarray(_compiled(model.detector)(grid), float)
+    rows = np.asarray(_compiled(model)(grids), float)
     if not np.isfinite(rows).all():
         raise InputError(f"{case.name}: the model gave no finite box; train it with other settings")
     confidence = float(rows[2, 0])
@@ -123,18 +124,20 @@ def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
             yield waiting.popleft().result()
 
 
-def _compiled(detector: Detector) -> Callable[[Grid], jax.Array]:
+def _compiled(model: Model) -> Callable[[Sequence[Grid]], jax.Array]:
     """With the weights as constants: passing them on every call is a visible cost in 2D."""
     with _PROGRAMS_LOCK:
-        if detector not in _PROGRAMS:
+        if model not in _PROGRAMS:
             # A copy, so that the program does not keep its own key alive.
-            _PROGRAMS[detector] = jax.jit(functools.partial(_answer, jax.device_get(detector)))
-        return _PROGRAMS[detector]
+            detector, part_model = jax.device_get((model.detector, model.part_model))
+            copy = dataclasses.replace(model, detector=detector, part_model=part_model)
+            _PROGRAMS[model] = jax.jit(functools.partial(_answer, copy))
+        return _PROGRAMS[model]
 
 
-def _answer(detector: Detector, grid: Grid) -> jax.Array:
+def _answer(model: Model, grids: Sequence[Grid]) -> jax.Array:
     """Centre, size, confidence, rotation and landmarks as rows, to be fetched in one transfer."""
-    found = detector(grid)
+    found = model.find(grids)
     confidence = jnp.full(found.pose.dim, jax.nn.sigmoid(found.history[-1]))
     vectors = jnp.stack([found.pose.center, found.pose.size, confidence])
     return jnp.concatenate([vectors, found.pose.rotation, found.landmarks])

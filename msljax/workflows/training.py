@@ -2,33 +2,37 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from msljax.errors import InputError, raise_if_any
-from msljax.geometry import Pose
-from msljax.imaging import Case, Grid, GridPlan, concatenate, prepare, work_origin
+from msljax.imaging import Case
 from msljax.io.files import PathLike
-from msljax.io.images import image_of
 from msljax.io.table_reader import read_cases
-from msljax.methods import Auto, Model, Progress, Recipe, Survey
-from msljax.methods.settings import flattened, overridden
+from msljax.methods import Auto, Fsl, Model, Msl, Progress, Recipe
+from msljax.methods.part_boxes import declared_parts
+from msljax.methods.settings import flattened
 from msljax.methods.survey import survey_of
-from msljax.stages import TrainingSet
 from msljax.workflows.detection import detect_all, map_ahead
 from msljax.workflows.evaluation import summarise
-from msljax.workflows.training_cases import common_unit, first_look, held_out, usable_labels
+from msljax.workflows.fitting import fit_detector, fit_parts, fit_ranker
+from msljax.workflows.training_cases import (
+    check_parts,
+    common_unit,
+    first_look,
+    held_out,
+    usable_labels,
+)
 
-RECIPES: dict[str, Recipe] = {"auto": Auto()}
+RECIPES: dict[str, Recipe] = {"auto": Auto(), "msl": Msl(), "fsl": Fsl()}
 
 VALIDATION_SHARE = 0.1
 
-TRAINING_VOXELS = 600_000_000
-"""Working voxels (bytes) for all training images together. An image over its even share is cut to
-a window around its object."""
+RANKING_SHARE = 0.2
+"""With parts, the detectors do not see this further share of the cases, and the ranker does."""
 
 
 def train(
@@ -39,6 +43,7 @@ def train(
     undirected: bool = False,
     mirror: str | None = None,
     any_rotation: bool = False,
+    parts: str | Sequence[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     progress: Callable[[Progress], None] | None = None,
 ) -> Model:
@@ -52,6 +57,8 @@ def train(
       undirected: any relabelling of the box's axes is the same box, as for an ellipse.
       mirror: "x", "y" or "z": the mirror image across this box axis is a valid example too.
       any_rotation: search every orientation, not only those near the training examples.
+      parts: landmarks that get detectors of their own, as in "apex,annulus_a+annulus_b". Their
+        candidates vote on the object's box. A further fifth of the cases trains that vote.
       settings: overrides, by the names in `Model.settings`.
       progress: called after each piece of work.
 
@@ -66,8 +73,14 @@ def train(
     axes = list("xyz"[: labels.pose.dim])
     if mirror is not None and mirror not in axes:
         raise InputError(f"--mirror is an axis of the box ({', '.join(axes)}), not {mirror!r}")
+    if parts and undirected:
+        raise InputError("--parts needs boxes with a direction, so it excludes --undirected")
     held = held_out(labels, VALIDATION_SHARE, seed)
-    used = np.flatnonzero(~held)
+    declared = declared_parts(parts, labels.landmark_names) if parts else []
+    unseen = held | held_out(labels, VALIDATION_SHARE + RANKING_SHARE, seed) if parts else held
+    used, ranked = np.flatnonzero(~unseen), np.flatnonzero(unseen & ~held)
+    if parts:
+        check_parts(labels, declared, used, ranked)
 
     looks = []
     for look in map_ahead(lambda i: first_look(labels.cases[i], labels.pose[i]), range(len(held))):
@@ -85,15 +98,16 @@ def train(
         mirror=axes.index(mirror) if mirror else None,
         any_rotation=any_rotation,
     )
-    chosen = overridden(recipe.defaults(survey), settings or {})
-    plan = recipe.grid_plan(survey, chosen)
-    data = _training_set([labels.cases[i] for i in used], survey, plan, report)
-    fitting = recipe.fit(jax.random.key(seed), survey, chosen, data)
-    try:
-        while True:
-            report(next(fitting))
-    except StopIteration as end:
-        detector = jax.device_put(end.value)
+    key, given = (
+        jax.random.key(seed),
+        (recipe, [labels.cases[i] for i in used], survey, settings or {}),
+    )
+    whole, part_model = fit_detector(key, *given, report), None
+    if parts:
+        fitted = fit_parts(key, *given, report, declared)
+        part_model = fit_ranker(
+            whole, fitted, [labels.cases[i] for i in ranked], labels.pose[ranked], report
+        )
 
     names = labels.landmark_names
     pairs = [
@@ -104,18 +118,30 @@ def train(
         "mirror": mirror,
         "mirror_pairs": pairs,
         "any_rotation": bool(any_rotation),
+        "parts": ["+".join(names[number] for number in part) for part in declared],
         "trained_cases": len(used),
+        "ranking_cases": len(ranked),
         "skipped_cases": labels.skipped,
     }
+    chosen = flattened(whole.settings)
     model = Model(
-        recipe.name, int(seed), unit, names, plan, detector, options, flattened(chosen), {}
+        recipe.name,
+        int(seed),
+        unit,
+        names,
+        whole.grid_plan,
+        whole.detector,
+        options,
+        chosen,
+        {},
+        part_model,
     )
-    unseen = [labels.cases[i] for i in np.flatnonzero(held)]
+    checked = [labels.cases[i] for i in np.flatnonzero(held)]
     found = []
-    for detection in detect_all(model, unseen):
+    for detection in detect_all(model, checked):
         found.append(detection)
-        report(Progress("validating", len(found) / len(unseen)))
-    return dataclasses.replace(model, validation=summarise(unseen, found, undirected=undirected))
+        report(Progress("validating", len(found) / len(checked)))
+    return dataclasses.replace(model, validation=summarise(checked, found, undirected=undirected))
 
 
 def _recipe(method: str | Recipe) -> Recipe:
@@ -124,31 +150,3 @@ def _recipe(method: str | Recipe) -> Recipe:
     if method not in RECIPES:
         raise InputError(f"there is no method {method!r}; choose from: {', '.join(RECIPES)}")
     return RECIPES[method]
-
-
-def _training_set(
-    cases: list[Case], survey: Survey, plan: GridPlan, report: Callable[[Progress], None]
-) -> TrainingSet:
-    """The cases' working grids and labels, on the device."""
-    centers = np.asarray(survey.pose.center)
-
-    def working(index: int) -> tuple[Grid, np.ndarray] | str:
-        image = image_of(cases[index])
-        try:
-            share = TRAINING_VOXELS // len(cases)
-            return prepare(image, plan, around=centers[index], max_voxels=share), work_origin(image)
-        except InputError as error:
-            return f"{cases[index].name}: {error}; correct or remove its row"
-
-    prepared = []
-    for result in map_ahead(working, range(len(cases))):
-        prepared.append(result)
-        report(Progress("preparing images", len(prepared) / len(cases)))
-    raise_if_any([result for result in prepared if isinstance(result, str)])
-    grids, origins = zip(*prepared, strict=True)
-    pose = Pose(centers - origins, survey.pose.rotation, survey.pose.size)
-    landmarks = survey.landmarks - np.array(origins)[:, None]
-    data: TrainingSet = jax.device_put(
-        TrainingSet(concatenate(grids), pose, landmarks, survey.symmetry)
-    )
-    return data

@@ -1,0 +1,47 @@
+"""A search and its clustering."""
+
+import dataclasses
+
+import jax
+from jaxtyping import Float, Int
+
+from msljax.geometry import Array
+from msljax.imaging import Grid
+from msljax.stages import Candidates, Stage, cluster, search
+
+_STATIC = {"static": True}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Detector:
+    """A search and its clustering: a pytree, and a pure function of a working grid.
+
+    Attributes:
+      start: what the first stage expands.
+      stages: the search.
+      cluster_radius: see `msljax.stages.cluster`.
+      undirected: see `msljax.stages.cluster`.
+      places: the landmarks' usual places in the box frame, where no stage finds them.
+    """
+
+    start: Candidates
+    stages: tuple[Stage, ...]
+    cluster_radius: float = dataclasses.field(metadata=_STATIC)
+    undirected: bool = dataclasses.field(metadata=_STATIC)
+    places: Float[Array, "landmarks dim"] | None = None
+
+    def __call__(self, grid: Grid) -> Candidates:
+        """The one answer, in the working frame."""
+        return self.answer(self.candidates(grid))
+
+    def candidates(self, grid: Grid) -> Candidates:
+        """The last stage's survivors."""
+        found = search(self.stages, grid, self.start)[-1]
+        if self.places is None:
+            return found
+        return dataclasses.replace(found, landmarks=found.pose.from_box(self.places))
+
+    def answer(self, candidates: Candidates, around: Int[Array, ""] | None = None) -> Candidates:
+        """Their clustering, around the one with the most support or the one of this number."""
+        return cluster(candidates, self.cluster_radius, undirected=self.undirected, around=around)

@@ -1,0 +1,144 @@
+"""The three marginal spaces of both papers: position, then orientation, then scale."""
+
+import dataclasses
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from msljax.errors import InputError
+from msljax.geometry import Pose, rotations
+from msljax.imaging import GridPlan
+from msljax.methods import planning
+from msljax.methods.settings import choice, setting
+from msljax.methods.survey import Survey
+from msljax.stages import Candidates, Orientations, Positions, Sizes, Space, Tolerance
+
+STAGE_NAMES = ("position", "orientation", "scale")
+
+_PAPER_SIDE = 83.0  # mm; the geometric mean of the middles of the 2009 paper's size ranges
+_MAX_SIZES = 100_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GridSettings:
+    """The working grid. Lengths here and below are in the model's unit.
+
+    Attributes:
+      resolution: the working spacing.
+      intensity: "calibrated" applies one window to all images, as CT allows; "relative" scales
+        each on its own. The default is decided from the images.
+    """
+
+    resolution: float = setting(low=1e-6)
+    intensity: str = choice("relative", "calibrated")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SpaceSettings(GridSettings):
+    """The hypotheses, and which of them are positive.
+
+    Attributes:
+      position_step: between the positions that are tried.
+      turn_step_deg: between the orientations. In 2D they go round the circle. In 3D they cover
+        the training orientations, or all of them with `any_rotation`.
+      max_turns: in 3D, the step grows until no more orientations than this are tried.
+      size_step: between the lengths that are tried for each side, over its training range.
+      position_tolerance: a positive is this near along each axis (equation 1), and within one step
+        in orientation (equation 3) and size (equation 5).
+      cluster_radius: survivors within this share of the diagonal are averaged.
+    """
+
+    position_step: float = setting(low=1e-6)
+    turn_step_deg: float = setting(low=0.5, high=180)
+    max_turns: int = setting(1500, low=1, high=20_000)
+    size_step: float = setting(low=1e-6)
+    position_tolerance: float = setting(low=1e-6)
+    cluster_radius: float = setting(0.15, low=1e-3)
+
+
+class Marginal(NamedTuple):
+    """One space, and what counts as positive in it."""
+
+    name: str
+    space: Space
+    tolerance: Tolerance
+
+
+def mean_side(survey: Survey) -> float:
+    """The geometric mean of all sides of all training boxes."""
+    return float(np.exp(np.log(survey.pose.size).mean()))
+
+
+def paper_millimetre(survey: Survey) -> float:
+    """What stands for the 2009 paper's 1 mm: 1 for objects of 59 to 117, else a power of two."""
+    return float(2.0 ** round(math.log2((survey.whole_side or mean_side(survey)) / _PAPER_SIDE)))
+
+
+def rounded(length: float) -> float:
+    """To three digits, as a setting is listed."""
+    return float(f"{length:.3g}")
+
+
+def intensity_of(survey: Survey) -> str:
+    """The default of `GridSettings.intensity`."""
+    return "calibrated" if planning.is_calibrated(survey) else "relative"
+
+
+def plan_grid(survey: Survey, settings: GridSettings) -> GridPlan:
+    """The plan with exactly the settings' resolution."""
+    plan = planning.plan_grid(survey, 1, settings.intensity == "calibrated")
+    return dataclasses.replace(plan, spacing=settings.resolution)
+
+
+def multiples(low: float, high: float, step: float) -> Float[np.ndarray, " n"]:
+    """The multiples of `step` over a range whose ends are rounded to one; never 0."""
+    first = max(round(low / step), 1)
+    return step * np.arange(first, max(round(high / step), first) + 1)
+
+
+def is_square(sizes: Float[np.ndarray, "cases dim"]) -> bool:
+    """Whether every box has equal sides, as parts do."""
+    return bool(np.allclose(sizes, sizes[:, :1]))
+
+
+def start_of(survey: Survey, plan: GridPlan) -> Candidates:
+    """The mean box, which stands in for the parameters that a space leaves out."""
+    size = np.exp(np.log(planning.sizes_at_unit_scale(survey, plan)).mean(0))
+    rotation = rotations.mean(np.asarray(survey.pose.rotation))
+    return Candidates.from_poses(Pose(np.zeros((1, survey.dim)), rotation[None], size[None]))
+
+
+def plan_spaces(survey: Survey, settings: SpaceSettings, plan: GridPlan) -> list[Marginal]:
+    """The spaces of sections 3.1 to 3.3 of the 2009 paper."""
+    turns, turn_step = _turns(survey, math.radians(settings.turn_step_deg), settings.max_turns)
+    sizes = planning.sizes_at_unit_scale(survey, plan)
+    sides = [multiples(side.min(), side.max(), settings.size_step) for side in sizes.T]
+    if is_square(sizes):
+        tried = np.stack(sides, 1)
+    elif math.prod(map(len, sides)) <= _MAX_SIZES:
+        tried = np.array(list(itertools.product(*sides)))
+    else:
+        raise InputError(
+            f"size_step={settings.size_step} gives over {_MAX_SIZES:,} sizes; raise it"
+        )
+    spaces = Positions(np.array([settings.position_step])), Orientations(turns), Sizes(tried)
+    limits = settings.position_tolerance, turn_step, settings.size_step
+    return [
+        Marginal(name, space, Tolerance(*limits[: number + 1]))
+        for number, (name, space) in enumerate(zip(STAGE_NAMES, spaces, strict=True))
+    ]
+
+
+def _turns(survey: Survey, step: float, most: int) -> tuple[Float[np.ndarray, "n dim dim"], float]:
+    """The orientations to try, and their real step."""
+    if survey.dim == 2:
+        return rotations.evenly(2, round(2 * np.pi / step)), step
+    if survey.any_rotation:
+        count = min(math.ceil(8 * np.pi**2 / step**3), most)  # 8π² is the volume of all rotations
+        return rotations.evenly(3, count), (8 * np.pi**2 / count) ** (1 / 3)
+    # A ball of ¾ step has about the volume per point that a cubic lattice gives, with overlaps.
+    turns, radius = planning.plan_rotations(planning.likely_rotations(survey), 0.75 * step, most)
+    return turns, radius / 0.75

@@ -1,0 +1,86 @@
+"""Marginal space learning (2009 paper, section 3), in 2D and 3D."""
+
+import dataclasses
+from collections.abc import Generator, Mapping
+from typing import Any, ClassVar
+
+import jax
+
+from msljax.imaging import GridPlan, RasterPlan
+from msljax.methods import marginal
+from msljax.methods.boosting import Course, SampleSettings, TreeSettings, fit_trees, sample_changes
+from msljax.methods.detector import Detector
+from msljax.methods.recipe import Progress
+from msljax.methods.settings import overridden
+from msljax.methods.survey import Survey
+from msljax.stages import TrainingSet
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MslSettings(marginal.SpaceSettings):
+    """The spaces, the samples and each stage's tree. The counts are the paper's, for 2D."""
+
+    samples: SampleSettings = SampleSettings()
+    position: TreeSettings = TreeSettings(
+        features="haar", nodes=8, stumps=40, root_stumps=12,
+        sieve_nodes=(1, 2), sieve_rooms=(8000, 2500), keep=1000,
+    )  # fmt: skip
+    orientation: TreeSettings = TreeSettings(
+        nodes=12, stumps=80, root_stumps=32, sieve_rooms=(3000,), keep=100
+    )
+    scale: TreeSettings = TreeSettings(
+        nodes=12, stumps=80, root_stumps=48, sieve_rooms=(2000,), keep=100
+    )
+
+
+_IN_3D = {
+    "samples": {"images": 1000, "mined": 300, "negatives": 1_500_000, "features_per_node": 3072},
+    "position": {"root_stumps": 24, "stumps": 48, "sieve_rooms": (4000, 0), "keep": 100},
+    "orientation": {"side": 11, "levels": (0, 1, 2), "sieve_rooms": (5000,), "keep": 100},
+    "scale": {"side": 13, "levels": (0, 1), "sieve_rooms": (5000,)},
+}
+
+
+class Msl:
+    """The recipe: Haar features for position, then steerable ones for orientation and scale."""
+
+    name: ClassVar[str] = "msl"
+    custom: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+
+    def defaults(self, survey: Survey) -> MslSettings:
+        """The paper's values in 2D, and the 2015 paper's position step in 3D."""
+        unit, side = marginal.paper_millimetre(survey), marginal.mean_side(survey)
+        settings = MslSettings(
+            intensity=marginal.intensity_of(survey),
+            resolution=unit,
+            position_step=unit,
+            position_tolerance=2 * unit,
+            turn_step_deg=5.0,
+            size_step=6 * unit,
+        )
+        if survey.dim == 3:
+            step = marginal.rounded(side / 10)
+            lengths = {
+                "resolution": step / 2,
+                "position_step": step,
+                "position_tolerance": marginal.rounded(0.6 * step),
+                "turn_step_deg": 8,
+                "size_step": marginal.rounded(0.8 * step),
+            }
+            settings = overridden(settings, lengths | _IN_3D)
+        return overridden(settings, {"samples": sample_changes(survey)})
+
+    def grid_plan(self, survey: Survey, settings: MslSettings) -> GridPlan:
+        """A raster with one integral image."""
+        return dataclasses.replace(marginal.plan_grid(survey, settings), raster=RasterPlan())
+
+    def fit(
+        self, key: jax.Array, survey: Survey, settings: MslSettings, data: TrainingSet
+    ) -> Generator[Progress, None, Detector]:
+        """Trains the position, position-orientation and position-orientation-scale estimators."""
+        plan = self.grid_plan(survey, settings)
+        spaces = marginal.plan_spaces(survey, settings, plan)
+        courses = [Course(space, getattr(settings, space.name)) for space in spaces]
+        return fit_trees(
+            key, survey, data, plan, courses, settings.samples, settings.cluster_radius
+        )

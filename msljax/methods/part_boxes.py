@@ -1,0 +1,98 @@
+"""The part model of the 2009 paper, section 2: square boxes made from landmarks. Host only."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from msljax.errors import InputError
+from msljax.geometry import Pose, rotations
+from msljax.methods.marginal import mean_side
+from msljax.methods.survey import Survey
+from msljax.stages import Symmetry
+
+_LEAST_SIDE = 0.2  # of the object's mean side; a smaller part would show too little
+
+
+def declared_parts(parts: str | Sequence[str], names: Sequence[str]) -> list[tuple[int, ...]]:
+    """The landmarks of each part in a text such as "apex,annulus_a+annulus_b", by their numbers.
+
+    Raises:
+      InputError: a part is not one or two of these landmarks, or a landmark is used twice.
+    """
+    numbers = {name.lower(): number for number, name in enumerate(names)}
+    declared: list[tuple[int, ...]] = []
+    for part in parts.split(",") if isinstance(parts, str) else parts:
+        words = [word.strip().lower() for word in str(part).split("+")]
+        if len(words) > 2 or not set(words) <= set(numbers):
+            raise InputError(
+                f"--parts: {part!r} is not a landmark, or two joined by +; "
+                f"the table's landmarks are: {', '.join(names) or 'none'}"
+            )
+        declared.append(tuple(numbers[word] for word in words))
+    used = [number for part in declared for number in part]
+    if len(set(used)) < len(used):
+        raise InputError("--parts: each landmark can be in one part only, and only once")
+    return declared
+
+
+def part_boxes(
+    pose: Pose, landmarks: Float[np.ndarray, "cases landmarks dim"], parts: Sequence[Sequence[int]]
+) -> list[Pose]:
+    """Each part's square or cube in every case; its centre is NaN where a landmark is missing.
+
+    Two landmarks give the one on their chord, turned from the object's axes by the least angle.
+    One landmark gives one on the object's axes, centred on it. Its side is half the distance to
+    the middle of the other parts, or without any, half the object's longest side.
+    """
+    centers = [landmarks[:, list(part)].mean(1) for part in parts]
+    least = _LEAST_SIDE * np.exp(np.log(pose.size).mean(1))
+    boxes = []
+    for number, part in enumerate(parts):
+        rotation, others = np.asarray(pose.rotation), centers[:number] + centers[number + 1 :]
+        if len(part) == 2:
+            chord = landmarks[:, part[1]] - landmarks[:, part[0]]
+            side, rotation = np.linalg.norm(chord, axis=1), _along(rotation, chord)
+        else:
+            side = pose.size.max(1) / 2
+            if others:
+                half = np.linalg.norm(np.mean(others, 0) - centers[number], axis=1) / 2
+                side = np.where(np.isnan(half), side, half)
+        size = np.maximum(side, least)[:, None].repeat(pose.dim, 1)
+        boxes.append(Pose(centers[number], rotation, size))
+    return boxes
+
+
+def part_survey(survey: Survey, box: Pose, part: Sequence[int]) -> tuple[Survey, np.ndarray]:
+    """The survey from which a part's detector is trained, and the cases that are in it."""
+    cases = np.flatnonzero(np.isfinite(box.center).all(1))
+    symmetry, swaps = Symmetry(), survey.symmetry.swaps
+    if survey.symmetry.mirror is not None and {swaps[n] for n in part} == set(part):
+        symmetry = Symmetry(
+            False, survey.symmetry.mirror, tuple(part.index(swaps[n]) for n in part)
+        )
+    own = dataclasses.replace(
+        survey,
+        pose=box[cases],
+        landmarks=survey.landmarks[cases][:, list(part)],
+        glances=[survey.glances[case] for case in cases],
+        symmetry=symmetry,
+        whole_side=mean_side(survey),
+    )
+    return own, cases
+
+
+def _along(rotation: np.ndarray, chord: Float[np.ndarray, "cases dim"]) -> np.ndarray:
+    """The rotations, turned so that the axis that is usually nearest to the chord lies on it."""
+    own = (chord[:, None] @ rotation)[:, 0] / (np.linalg.norm(chord, axis=1)[:, None] + 1e-12)
+    own = np.nan_to_num(own)
+    usual = own.sum(0)
+    axis = np.copysign(np.arange(len(usual)) == abs(usual).argmax(), usual)
+    if len(axis) == 2:
+        sine = axis[0] * own[:, 1:] - axis[1] * own[:, :1]
+    else:
+        sine = np.cross(axis, own)
+    length = np.linalg.norm(sine, axis=1, keepdims=True)
+    turn = sine / (length + 1e-12) * np.arctan2(length, own @ axis[:, None])
+    return np.asarray(rotation @ rotations.from_vector(turn))

@@ -1,0 +1,96 @@
+"""Turned, stretched and mirrored rasters of the training images. Host only.
+
+Haar features cannot be mirrored or turned as a sampling pattern can, so the images are.
+"""
+
+import concurrent.futures
+import dataclasses
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from msljax.geometry import Pose, rotations
+from msljax.imaging import Grid, GridPlan, concatenate, rasterised
+from msljax.stages.examples import TrainingSet
+
+_MAX_BYTES = 1_600_000_000  # joining the rasters and moving them to a device takes twice as much
+
+
+@dataclasses.dataclass(frozen=True)
+class Variation:
+    """How copies differ from their image.
+
+    Attributes:
+      turn: the largest turn about each box axis, in radians.
+      zoom: the standard deviation of the log of a common factor on all sides.
+      stretch: the same for each side alone.
+      gamma: the same for an exponent on the intensities.
+      views: the orientations to expect.
+      view_share: the share of copies that are turned to one of those.
+    """
+
+    turn: Float[np.ndarray, " freedom"]
+    zoom: float
+    stretch: float
+    gamma: float
+    views: Float[np.ndarray, "views dim dim"]
+    view_share: float
+
+
+def raster_copies(
+    key: jax.Array, data: TrainingSet, plan: GridPlan, variation: Variation, count: int
+) -> TrainingSet:
+    """The rasters of all cases as they are, then of rounds of copies, without landmarks.
+
+    Rounds stop at `count` rasters, or where memory would run short. Odd rounds are mirrored, if
+    the symmetry allows it.
+    """
+    assert plan.raster is not None
+    raster_plan, data = plan.raster, jax.device_get(data)
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    cases, dim = data.pose.center.shape
+
+    def raster(case: int, transform: np.ndarray, gamma: float) -> Grid:
+        return rasterised(
+            data.grid[case], plan.spacing, raster_plan, transform=transform, gamma=gamma
+        )
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        grids = list(pool.map(raster, range(cases), [np.eye(dim)] * cases, [1] * cases))
+        poses, size = [data.pose], _bytes(grids)
+        while len(grids) < count and _bytes(grids) + size < _MAX_BYTES:
+            mirror = data.symmetry.mirror if len(poses) % 2 else None
+            transforms, pose = _varied(rng, data.pose, variation, mirror)
+            gammas = np.exp(variation.gamma * rng.normal(size=cases))
+            grids += pool.map(raster, range(cases), transforms, gammas)
+            poses, size = [*poses, pose], _bytes(grids[-cases:])
+    pose = jax.tree.map(lambda *leaves: np.concatenate(leaves), *poses)
+    grid = concatenate(grids)
+    grids.clear()
+    copies: TrainingSet = jax.device_put(
+        TrainingSet(grid, pose, np.zeros((len(pose.size), 0, dim)), data.symmetry)
+    )
+    return copies
+
+
+def _varied(
+    rng: np.random.Generator, pose: Pose, variation: Variation, mirror: int | None
+) -> tuple[Float[np.ndarray, "cases dim dim"], Pose]:
+    """A linear map for each case, and the box that it leads to."""
+    cases, dim = pose.center.shape
+    views = variation.views[rng.integers(len(variation.views), size=cases)]
+    is_turned = rng.uniform(size=(cases, 1, 1)) < variation.view_share
+    turn = rotations.from_vector(variation.turn * rng.uniform(-1, 1, (cases, len(variation.turn))))
+    rotation = np.where(is_turned, views, pose.rotation @ turn)
+    noise = rng.normal(size=(cases, dim + 1)).clip(-2, 2)
+    factors = np.exp(variation.zoom * noise[:, :1] + variation.stretch * noise[:, 1:])
+    signs = np.where(np.arange(dim) == mirror, -1, 1)
+    transforms = (rotation * (factors * signs)[:, None]) @ pose.rotation.swapaxes(1, 2)
+    return transforms, Pose(
+        (transforms @ pose.center[..., None])[..., 0], rotation, pose.size * factors
+    )
+
+
+def _bytes(grids: list[Grid]) -> int:
+    return sum(leaf.nbytes for leaf in jax.tree.leaves(grids))
