@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from msljax.methods import Model as Model
     from msljax.workflows.detection import detect as detect
     from msljax.workflows.detection import detect_all as detect_all
+    from msljax.workflows.detection import survivors as survivors
     from msljax.workflows.evaluation import evaluate as evaluate
     from msljax.workflows.training import train as train
 
@@ -39,6 +40,7 @@ _HOMES = {
     "read_cases": "io.table_reader",
     "read_image": "io.images",
     "save": "io.model_folder",
+    "survivors": "workflows.detection",
     "train": "workflows.training",
     "write_cases": "io.table_writer",
 }

@@ -17,6 +17,10 @@ from msljax.geometry import Array
 _VARIANCE_FLOOR = 1e-4  # (1% of the intensity range)²: flat regions are not blown up to noise
 _MAX_LOG_PRECISION = 20.0  # keeps the weights within float32
 
+# A sigmoid's output is centred and given unit slope. The next layer can absorb both, so the
+# networks are the same, but deep ones train far faster.
+_ACTIVATIONS = {"relu": nn.relu, "sigmoid": lambda x: 4 * nn.sigmoid(x) - 2}
+
 
 def standardised(
     samples: Float[jax.Array, "poses points *channels"],
@@ -30,9 +34,10 @@ def standardised(
 
 
 class SparseMLP(nn.Module):
-    """Fully connected ReLU layers. `msljax.classifiers.sparsity` prunes the first one."""
+    """Fully connected "relu" or "sigmoid" layers. `classifiers.sparsity` prunes the first one."""
 
     widths: tuple[int, ...]
+    activation: str = "relu"
 
     @nn.compact
     def __call__(
@@ -41,7 +46,7 @@ class SparseMLP(nn.Module):
         """The last layer's activations."""
         x = samples.reshape(len(samples), -1)
         for index, width in enumerate(self.widths):
-            x = nn.relu(nn.Dense(width, name=f"layer_{index}")(x))
+            x = _ACTIVATIONS[self.activation](nn.Dense(width, name=f"layer_{index}")(x))
         return x
 
 

@@ -1,14 +1,16 @@
-"""Threshold sparsity (2015 paper, Algorithm 1), applied to whole sampling points.
+"""Threshold-enforced sparsity (2015 paper, Algorithm 1), for any Flax MLP.
 
-The paper prunes each first-layer filter on its own, which leaves nearly every point in use by some
-filter. Dropping a point for all filters together is what saves its sampling.
+The paper prunes each filter on its own, which leaves nearly every input in use by some filter.
+Dropping a sampling point for all filters together is what saves its sampling.
 """
 
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Bool
 
 from msljax.geometry import Array
@@ -16,7 +18,44 @@ from msljax.geometry import Array
 Variables: TypeAlias = dict[str, Any]
 """Flax variables: `params`, and `masks` of the same structure. A true mask entry means kept."""
 
-_FIRST_KERNEL = "trunk/layer_0/kernel"
+FIRST_KERNEL = "trunk/layer_0/kernel"
+"""Where a `Predictor` on a `SparseMLP` has its filters, which are the kernel's columns."""
+
+
+def threshold_sparsity(
+    variables: Variables,
+    train: Callable[[Variables, int], Iterable[Variables]],
+    counts: Iterable[int],
+    *,
+    layer: str = FIRST_KERNEL,
+    points: int | None = None,
+) -> Iterator[Variables]:
+    """Algorithm 1: pre-trains, then prunes and retrains in rounds. Shapes never change.
+
+    Args:
+      variables: from `with_masks`.
+      train: `train(variables, round)` trains the active weights (see `masked_step`) and yields the
+        variables as often as it likes. Round 0 is the pre-training.
+      counts: for each round, how many weights each filter keeps; see `pruning_counts`.
+      layer: the path of the kernel to prune, such as "Dense_0/kernel".
+      points: if given, the inputs belong to this many points, and `counts` are of whole points.
+
+    Yields:
+      What `train` yields.
+    """
+    for number, keep in enumerate([0, *counts]):
+        if number and points:
+            variables = prune_points(variables, points, keep, layer)
+        elif number:
+            variables = prune_filters(variables, keep, layer)
+        for trained in train(variables, number):
+            yield (variables := trained)
+
+
+def pruning_counts(dense: int, keep: int, rounds: int) -> list[int]:
+    """What remains after each round, if each takes the same proportion p of what is left."""
+    counts = {round(count) for count in np.geomspace(dense, keep, rounds + 1)}
+    return sorted(counts - {dense}, reverse=True)
 
 
 def with_masks(params: Any) -> Variables:
@@ -29,48 +68,78 @@ def masked(params: Any, masks: Any) -> Any:
     return jax.tree.map(lambda weight, mask: jnp.where(mask, weight, 0), params, masks)
 
 
-def kept_points(masks: Any, points: int) -> Bool[Array, " points"]:
-    """Which of the pattern's points a `Predictor` on a `SparseMLP` still reads."""
-    return _first_kernel(masks).reshape(points, -1).sum(1) > 0
+def masked_step(
+    loss: Callable[[Any], jax.Array],
+    optimiser: optax.GradientTransformation,
+    variables: Variables,
+    state: optax.OptState,
+) -> tuple[Variables, optax.OptState]:
+    """One step on the active weights of `loss(params)`.
 
-
-def prune_points(variables: Variables, points: int, keep: int) -> Variables:
-    """Lines 3 to 6 of Algorithm 1. Shapes do not change, so nothing recompiles. Host only.
-
-    Keeps the `keep` points with the largest first-layer weights, and rescales each filter to the
-    L1 norm that it had.
+    The result is masked as well as the gradient, since momentum would revive a pruned weight.
     """
-    kernel, mask = (np.asarray(_first_kernel(variables[name])) for name in ("params", "masks"))
+    params, masks = variables["params"], variables["masks"]
+    updates, state = optimiser.update(masked(jax.grad(loss)(params), masks), state, params)
+    return {"params": masked(optax.apply_updates(params, updates), masks), "masks": masks}, state
+
+
+def prune_filters(variables: Variables, keep: int, layer: str = FIRST_KERNEL) -> Variables:
+    """Lines 3 to 6 as printed: each filter keeps its `keep` largest weights. Host only."""
+    kernel, mask = _layer(variables, layer)
+    order = np.argsort(np.where(mask, -abs(kernel), 1), axis=0, kind="stable")
+    return _renormalised(variables, layer, mask & (order.argsort(0) < keep))
+
+
+def prune_points(
+    variables: Variables, points: int, keep: int, layer: str = FIRST_KERNEL
+) -> Variables:
+    """The same for the `keep` points with the largest weights over all filters. Host only."""
+    kernel, mask = _layer(variables, layer)
     strength = np.linalg.norm((kernel * mask).reshape(points, -1), axis=1)
     kept = np.isin(np.arange(points), np.argsort(-strength, kind="stable")[:keep])
-    mask = mask & kept.repeat(len(kernel) // points)[:, None]
-    gain = abs(kernel).sum(0) / np.maximum(abs(kernel * mask).sum(0), 1e-12)
-    return _with_first_kernel(variables, kernel * mask * gain, mask)
+    return _renormalised(variables, layer, mask & kept.repeat(len(kernel) // points)[:, None])
 
 
-def compacted(variables: Variables, points: int) -> tuple[Variables, Bool[np.ndarray, " points"]]:
+def kept_points(masks: Any, points: int, layer: str = FIRST_KERNEL) -> Bool[Array, " points"]:
+    """Which of the pattern's points some filter still reads."""
+    return leaf_at(masks, layer).reshape(points, -1).sum(1) > 0
+
+
+def compacted(
+    variables: Variables, points: int, layer: str = FIRST_KERNEL
+) -> tuple[Variables, Bool[np.ndarray, " points"]]:
     """The same network without the rows of its pruned points, and which points remain."""
-    kernel, mask = (np.asarray(_first_kernel(variables[name])) for name in ("params", "masks"))
-    kept = np.asarray(kept_points(variables["masks"], points))
+    kernel, mask = _layer(variables, layer)
+    kept = np.asarray(kept_points(variables["masks"], points, layer))
     rows = kept.repeat(len(kernel) // points)
-    return _with_first_kernel(variables, kernel[rows], mask[rows]), kept
+    return _with_layer(variables, layer, kernel[rows], mask[rows]), kept
 
 
-def _is_first_kernel(path: jax.tree_util.KeyPath) -> bool:
-    return jax.tree_util.keystr(path, simple=True, separator="/") == _FIRST_KERNEL
+def leaf_at(tree: Any, layer: str) -> Array:
+    """The array at a path such as "Dense_0/kernel"."""
+    for name in layer.split("/"):
+        tree = tree[name]
+    leaf: Array = tree
+    return leaf
 
 
-def _first_kernel(tree: Any) -> Array:
-    return next(leaf for path, leaf in jax.tree.leaves_with_path(tree) if _is_first_kernel(path))
+def with_leaf(tree: Any, layer: str, leaf: Array) -> Any:
+    """The nested dictionaries with another array at that path."""
+    name, _, rest = layer.partition("/")
+    return {**tree, name: with_leaf(tree[name], rest, leaf) if rest else leaf}
 
 
-def _with_first_kernel(variables: Variables, kernel: Array, mask: Array) -> Variables:
-    def replaced(tree: Any, new: Array) -> Any:
-        return jax.tree.map_with_path(
-            lambda path, old: new if _is_first_kernel(path) else old, tree
-        )
+def _layer(variables: Variables, layer: str) -> tuple[np.ndarray, np.ndarray]:
+    kernel, mask = (np.asarray(leaf_at(variables[name], layer)) for name in ("params", "masks"))
+    return kernel, mask
 
-    return {
-        "params": replaced(variables["params"], kernel),
-        "masks": replaced(variables["masks"], mask),
-    }
+
+def _with_layer(variables: Variables, layer: str, kernel: Array, mask: Array) -> Variables:
+    return with_leaf(with_leaf(variables, f"params/{layer}", kernel), f"masks/{layer}", mask)
+
+
+def _renormalised(variables: Variables, layer: str, mask: np.ndarray) -> Variables:
+    """Line 5: under the new mask, each filter has the L1 norm that it had."""
+    kernel = _layer(variables, layer)[0]
+    gain = abs(kernel).sum(0) / np.maximum(abs(kernel * mask).sum(0), 1e-12)
+    return _with_layer(variables, layer, kernel * mask * gain, mask)

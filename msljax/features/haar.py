@@ -88,7 +88,7 @@ def _placed(integrals: Grid, poses: Pose) -> tuple[Array, Array, Array, Array]:
 
 @functools.cache
 def haar_kernels(dim: int) -> list[Int[np.ndarray, "..."]]:
-    """The cells' weights: a plain box, edges, lines, checkers, and a centre against its surround."""
+    """The cells' weights: a box, edges, lines, checkers, and a centre against its surround."""
 
     def along(profile: list[int], axis: int) -> np.ndarray:
         return np.moveaxis(np.reshape(profile, (-1, *(1,) * (dim - 1))), 0, axis)

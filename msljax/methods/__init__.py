@@ -4,6 +4,7 @@ from msljax.methods.auto import Auto
 from msljax.methods.detector import Detector
 from msljax.methods.fsl import Fsl
 from msljax.methods.model import Model
+from msljax.methods.msdl import Msdl
 from msljax.methods.msl import Msl
 from msljax.methods.parts import Part, PartModel
 from msljax.methods.recipe import Progress, Recipe
@@ -14,6 +15,7 @@ __all__ = [
     "Detector",
     "Fsl",
     "Model",
+    "Msdl",
     "Msl",
     "Part",
     "PartModel",

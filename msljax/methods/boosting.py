@@ -2,36 +2,32 @@
 
 import dataclasses
 from collections.abc import Generator, Sequence
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from msljax.classifiers import Growth
-from msljax.errors import InputError
 from msljax.features import Haar, Steerable, haar_pool, regular_pattern, steerable_pool
 from msljax.imaging import GridPlan
 from msljax.imaging.grid import LEVELS
-from msljax.methods import marginal, planning
+from msljax.methods import marginal
 from msljax.methods.detector import Detector
 from msljax.methods.recipe import Progress
 from msljax.methods.settings import choice, setting
+from msljax.methods.stagewise import fit_stages
 from msljax.methods.survey import Survey
 from msljax.stages import (
     Boosted,
-    Candidates,
+    Samples,
     Sieve,
     Stage,
     TrainingSet,
-    Variation,
-    draw_samples,
     raster_copies,
-    survivors_of,
     train_boosted,
 )
 
 _HAAR_POOL = 100_000
-_MAX_COPY_TURN = np.radians(12)
 _VALUES_IN_A_CHUNK = {Haar: 2**16, Steerable: 2**19}  # measured on a CPU
 
 
@@ -47,14 +43,14 @@ class TreeSettings:
       nodes: see `Growth`.
       stumps: see `Growth`.
       root_stumps: see `Growth`.
-      sieve_nodes: the tree's first nodes rank all hypotheses, and more nodes rank the best of those.
+      sieve_nodes: the tree's first nodes rank all hypotheses, and more nodes the best of those.
       sieve_rooms: how many each of these rankings passes on. With 0 it is left out, so that
         `sieve_rooms=0` gives every hypothesis the whole tree.
       keep: how many candidates survive.
     """
 
     features: str = choice("steerable", "haar")
-    margin: float = setting(0.35)
+    margin: float = setting(0.5)
     side: int = setting(21, low=2, high=64)
     levels: tuple[int, ...] = setting((1, 2, 3), high=LEVELS - 1)
     nodes: int = setting(low=1, high=255)
@@ -66,49 +62,19 @@ class TreeSettings:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SampleSettings:
+class TreeSamples(marginal.SampleSettings):
     """What the trees learn from.
 
     Attributes:
       images: the training images are joined by rounds of varied copies until there are this many,
         memory allowing. 0 uses no copies, as in the paper.
-      zoom: see `Variation`.
-      stretch: see `Variation`.
-      gamma: see `Variation`.
-      view_share: see `Variation`.
-      mined: the search so far is run on this many of the images, for the next stage's negatives.
-      mining: and keeps this many times its survivors. On its own training images a stage makes
-        fewer mistakes than on new ones; its runners-up stand in for those.
-      positives: for each stage.
-      negatives: for each stage, at most.
       per_node: `Growth.samples`.
       features_per_node: `Growth.features`.
     """
 
     images: int = setting(2500)
-    zoom: float = setting(0.1, high=1)
-    stretch: float = setting(0.06, high=1)
-    gamma: float = setting(0.25, high=2)
-    view_share: float = setting(0.3, high=1)
-    mined: int = setting(720, low=1)
-    mining: float = setting(1.0, low=1, high=100)
-    positives: int = setting(60_000, low=100)
-    negatives: int = setting(3_000_000, low=1000, high=30_000_000)
     per_node: int = setting(8192, low=64, high=2**16)
     features_per_node: int = setting(2048, low=1, high=2**14)
-
-
-def sample_changes(survey: Survey) -> dict[str, float]:
-    """What the training set changes in `SampleSettings`. Hounsfield units hardly vary."""
-    changes = {"view_share": 1.0} if survey.any_rotation else {}
-    return changes | ({"gamma": 0.06} if planning.is_calibrated(survey) else {})
-
-
-class Course(NamedTuple):
-    """A space, and the settings of its tree."""
-
-    marginal: marginal.Marginal
-    tree: TreeSettings
 
 
 def fit_trees(
@@ -116,62 +82,33 @@ def fit_trees(
     survey: Survey,
     data: TrainingSet,
     plan: GridPlan,
-    courses: Sequence[Course],
-    settings: SampleSettings,
-    cluster_radius: float,
+    spaces: Sequence[marginal.Marginal],
+    settings: Any,
 ) -> Generator[Progress, None, Detector]:
-    """Trains each stage's tree on the survivors of the one before."""
+    """Grows a tree for each space. `settings` has `TreeSettings` under each space's name."""
     yield Progress("copying images", 0)
-    copy_key, *keys = jax.random.split(key, 1 + 2 * len(courses))
-    data = raster_copies(copy_key, data, plan, _variation(survey, settings), settings.images)
-    start, mined = marginal.start_of(survey, plan), min(settings.mined, len(data.landmarks))
-    parents: Candidates = jax.tree.map(lambda x: np.broadcast_to(x, (mined, *x.shape)), start)
-    stages: list[Stage] = []
-    total, done = sum(course.tree.nodes for course in courses), 0
-    for (name, space, tolerance), own in courses:
-        if stages:
-            wider = round(stages[-1].keep * settings.mining)
-            parents = survivors_of(dataclasses.replace(stages[-1], keep=wider), data, parents)
-        samples = draw_samples(
-            keys.pop(),
-            space,
-            data,
-            parents.pose,
-            tolerance,
-            positives=settings.positives,
-            negatives=settings.negatives,
-            turn_limit=planning.turn_limit(survey),
-        )
-        if samples.is_positive.all():
-            raise InputError(f"the {name} stage has no negatives; keep more, or use smaller steps")
+    (copy_key, key), shared = jax.random.split(key), settings.samples
+    data = raster_copies(copy_key, data, plan, marginal.variation_of(survey, shared), shared.images)
+    size = np.asarray(marginal.start_of(survey, plan).pose.size[0])
+
+    def learn(
+        key: jax.Array, space: marginal.Marginal, samples: Samples
+    ) -> Generator[Progress, None, Stage]:
+        own: TreeSettings = getattr(settings, space.name)
         growth = Growth(
-            own.nodes, own.stumps, own.root_stumps, settings.per_node, settings.features_per_node
+            own.nodes, own.stumps, own.root_stumps, shared.per_node, shared.features_per_node
         )
-        pool = _pool(own, np.asarray(start.pose.size[0]))
-        for evaluator in train_boosted(keys.pop(), pool, data.grid, samples, growth):
-            yield Progress(f"{name} stage", (done + len(evaluator.tree.bias)) / total)
-        done += own.nodes
+        for whole in train_boosted(key, _pool(own, size), data.grid, samples, growth):
+            yield Progress(f"{space.name} stage", len(whole.tree.bias) / own.nodes, whole)
         sieves = tuple(
-            Sieve(top := evaluator.top(nodes), max(room, own.keep), chunk=_chunk(top))
+            Sieve(top := whole.top(nodes), max(room, own.keep), chunk=_chunk(top))
             for nodes, room in zip(own.sieve_nodes, own.sieve_rooms, strict=False)
             if room
         )
-        stages.append(
-            Stage(name, space, evaluator, own.keep, chunk=_chunk(evaluator), sieves=sieves)
-        )
-    places = np.nanmean(survey.places, 0)
-    return Detector(start, tuple(stages), cluster_radius, survey.symmetry.undirected, places)
+        return Stage(space.name, space.space, whole, own.keep, chunk=_chunk(whole), sieves=sieves)
 
-
-def _variation(survey: Survey, settings: SampleSettings) -> Variation:
-    return Variation(
-        np.minimum(planning.turn_limit(survey), _MAX_COPY_TURN),
-        settings.zoom,
-        0.0 if marginal.is_square(np.asarray(survey.pose.size)) else settings.stretch,
-        settings.gamma,
-        planning.likely_rotations(survey),
-        settings.view_share,
-    )
+    fitting = fit_stages(key, survey, data, plan, spaces, learn, shared, settings.cluster_radius)
+    return (yield from fitting)
 
 
 def _pool(own: TreeSettings, size: np.ndarray) -> Haar | Steerable:

@@ -13,7 +13,7 @@ from msljax.errors import InputError
 from msljax.geometry import rotations
 from msljax.imaging import GridPlan, RasterPlan
 from msljax.methods import marginal, planning
-from msljax.methods.boosting import Course, SampleSettings, TreeSettings, fit_trees, sample_changes
+from msljax.methods.boosting import TreeSamples, TreeSettings, fit_trees
 from msljax.methods.detector import Detector
 from msljax.methods.marginal import Marginal
 from msljax.methods.recipe import Progress
@@ -49,7 +49,7 @@ class FslSettings(marginal.GridSettings):
     counts: tuple[int, ...] = setting((0,) * 5, high=1000)
     tolerance: float = setting(0.6, low=0.1)
     cluster_radius: float = setting(0.15, low=1e-3)
-    samples: SampleSettings = SampleSettings(mined=360)
+    samples: TreeSamples = TreeSamples(mined=360)
     coarse: TreeSettings = TreeSettings(
         features="haar", nodes=8, stumps=40, root_stumps=12,
         sieve_nodes=(1, 2), sieve_rooms=(50_000, 15_000), keep=10_000,
@@ -61,7 +61,7 @@ class FslSettings(marginal.GridSettings):
         nodes=12, stumps=80, root_stumps=32, sieve_rooms=(3000,), keep=100
     )
     fine2: TreeSettings = TreeSettings(
-        nodes=12, stumps=80, root_stumps=48, sieve_rooms=(2000,), keep=100
+        nodes=12, stumps=80, root_stumps=48, margin=0.35, sieve_rooms=(2000,), keep=100
     )
 
 
@@ -82,7 +82,7 @@ class Fsl:
             position_step=8 * unit,
             length_step=16 * unit,
         )
-        return overridden(settings, {"samples": sample_changes(survey)})
+        return overridden(settings, {"samples": marginal.sample_changes(survey)})
 
     def grid_plan(self, survey: Survey, settings: FslSettings) -> GridPlan:
         """An integral image for each coarse orientation, at a quarter of the position step."""
@@ -96,10 +96,7 @@ class Fsl:
         """Trains the four classifiers."""
         plan = self.grid_plan(survey, settings)
         spaces = plan_spaces(survey, settings, plan)
-        courses = [Course(space, getattr(settings, space.name)) for space in spaces]
-        return fit_trees(
-            key, survey, data, plan, courses, settings.samples, settings.cluster_radius
-        )
+        return fit_trees(key, survey, data, plan, spaces, settings)
 
 
 def plan_spaces(survey: Survey, settings: FslSettings, plan: GridPlan) -> list[Marginal]:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -14,12 +14,13 @@ from msljax.imaging import GridPlan
 from msljax.methods import planning
 from msljax.methods.settings import choice, setting
 from msljax.methods.survey import Survey
-from msljax.stages import Candidates, Orientations, Positions, Sizes, Space, Tolerance
+from msljax.stages import Candidates, Orientations, Positions, Sizes, Space, Tolerance, Variation
 
 STAGE_NAMES = ("position", "orientation", "scale")
 
 _PAPER_SIDE = 83.0  # mm; the geometric mean of the middles of the 2009 paper's size ranges
 _MAX_SIZES = 100_000
+_MAX_TURN = np.radians(12)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -59,6 +60,32 @@ class SpaceSettings(GridSettings):
     cluster_radius: float = setting(0.15, low=1e-3)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SampleSettings:
+    """What a stage's classifier learns from.
+
+    Attributes:
+      positives: for each stage.
+      negatives: for each stage, at most.
+      mined: the search so far is run on this many of the images, for the next stage's negatives.
+      mining: and keeps this many times its survivors, up to a few thousand. On its own training
+        images a stage makes fewer mistakes than on new ones; its runners-up stand in for those.
+      zoom: see `Variation`.
+      stretch: see `Variation`.
+      gamma: see `Variation`.
+      view_share: see `Variation`.
+    """
+
+    positives: int = setting(60_000, low=100, high=3_000_000)
+    negatives: int = setting(3_000_000, low=1000, high=30_000_000)
+    mined: int = setting(720, low=1)
+    mining: float = setting(8.0, low=1, high=100)
+    zoom: float = setting(0.1, high=1)
+    stretch: float = setting(0.06, high=1)
+    gamma: float = setting(0.25, high=2)
+    view_share: float = setting(0.3, high=1)
+
+
 class Marginal(NamedTuple):
     """One space, and what counts as positive in it."""
 
@@ -77,7 +104,7 @@ def paper_millimetre(survey: Survey) -> float:
     return float(2.0 ** round(math.log2((survey.whole_side or mean_side(survey)) / _PAPER_SIDE)))
 
 
-def rounded(length: float) -> float:
+def _rounded(length: float) -> float:
     """To three digits, as a setting is listed."""
     return float(f"{length:.3g}")
 
@@ -85,6 +112,38 @@ def rounded(length: float) -> float:
 def intensity_of(survey: Survey) -> str:
     """The default of `GridSettings.intensity`."""
     return "calibrated" if planning.is_calibrated(survey) else "relative"
+
+
+def coarse_spaces(survey: Survey) -> dict[str, Any]:
+    """`SpaceSettings` as in the 2015 paper, whose 3 mm step is a tenth of its object's side."""
+    side = mean_side(survey)
+    step = _rounded(side / (10 if survey.dim == 3 else 20))
+    return {
+        "intensity": intensity_of(survey),
+        "resolution": step / 2,
+        "position_step": step,
+        "position_tolerance": _rounded(0.6 * step),
+        "turn_step_deg": 8.0 if survey.dim == 3 else 5.0,
+        "size_step": _rounded(0.08 * side),
+    }
+
+
+def sample_changes(survey: Survey) -> dict[str, float]:
+    """What the training set changes in `SampleSettings`. Hounsfield units hardly vary."""
+    changes = {"view_share": 1.0} if survey.any_rotation else {}
+    return changes | ({"gamma": 0.06} if planning.is_calibrated(survey) else {})
+
+
+def variation_of(survey: Survey, settings: SampleSettings) -> Variation:
+    """Boxes that never tilt are not tilted, and squares stay square."""
+    return Variation(
+        np.minimum(planning.turn_limit(survey), _MAX_TURN),
+        settings.zoom,
+        0.0 if is_square(np.asarray(survey.pose.size)) else settings.stretch,
+        settings.gamma,
+        planning.likely_rotations(survey),
+        settings.view_share,
+    )
 
 
 def plan_grid(survey: Survey, settings: GridSettings) -> GridPlan:

@@ -8,7 +8,7 @@ import jax
 
 from msljax.imaging import GridPlan, RasterPlan
 from msljax.methods import marginal
-from msljax.methods.boosting import Course, SampleSettings, TreeSettings, fit_trees, sample_changes
+from msljax.methods.boosting import TreeSamples, TreeSettings, fit_trees
 from msljax.methods.detector import Detector
 from msljax.methods.recipe import Progress
 from msljax.methods.settings import overridden
@@ -20,7 +20,7 @@ from msljax.stages import TrainingSet
 class MslSettings(marginal.SpaceSettings):
     """The spaces, the samples and each stage's tree. The counts are the paper's, for 2D."""
 
-    samples: SampleSettings = SampleSettings()
+    samples: TreeSamples = TreeSamples()
     position: TreeSettings = TreeSettings(
         features="haar", nodes=8, stumps=40, root_stumps=12,
         sieve_nodes=(1, 2), sieve_rooms=(8000, 2500), keep=1000,
@@ -29,7 +29,7 @@ class MslSettings(marginal.SpaceSettings):
         nodes=12, stumps=80, root_stumps=32, sieve_rooms=(3000,), keep=100
     )
     scale: TreeSettings = TreeSettings(
-        nodes=12, stumps=80, root_stumps=48, sieve_rooms=(2000,), keep=100
+        nodes=12, stumps=80, root_stumps=48, margin=0.35, sieve_rooms=(2000,), keep=100
     )
 
 
@@ -49,26 +49,19 @@ class Msl:
 
     def defaults(self, survey: Survey) -> MslSettings:
         """The paper's values in 2D, and the 2015 paper's position step in 3D."""
-        unit, side = marginal.paper_millimetre(survey), marginal.mean_side(survey)
-        settings = MslSettings(
-            intensity=marginal.intensity_of(survey),
-            resolution=unit,
-            position_step=unit,
-            position_tolerance=2 * unit,
-            turn_step_deg=5.0,
-            size_step=6 * unit,
-        )
         if survey.dim == 3:
-            step = marginal.rounded(side / 10)
-            lengths = {
-                "resolution": step / 2,
-                "position_step": step,
-                "position_tolerance": marginal.rounded(0.6 * step),
-                "turn_step_deg": 8,
-                "size_step": marginal.rounded(0.8 * step),
-            }
-            settings = overridden(settings, lengths | _IN_3D)
-        return overridden(settings, {"samples": sample_changes(survey)})
+            settings = overridden(MslSettings(**marginal.coarse_spaces(survey)), _IN_3D)
+        else:
+            unit = marginal.paper_millimetre(survey)
+            settings = MslSettings(
+                intensity=marginal.intensity_of(survey),
+                resolution=unit,
+                position_step=unit,
+                position_tolerance=2 * unit,
+                turn_step_deg=5.0,
+                size_step=6 * unit,
+            )
+        return overridden(settings, {"samples": marginal.sample_changes(survey)})
 
     def grid_plan(self, survey: Survey, settings: MslSettings) -> GridPlan:
         """A raster with one integral image."""
@@ -80,7 +73,4 @@ class Msl:
         """Trains the position, position-orientation and position-orientation-scale estimators."""
         plan = self.grid_plan(survey, settings)
         spaces = marginal.plan_spaces(survey, settings, plan)
-        courses = [Course(space, getattr(settings, space.name)) for space in spaces]
-        return fit_trees(
-            key, survey, data, plan, courses, settings.samples, settings.cluster_radius
-        )
+        return fit_trees(key, survey, data, plan, spaces, settings)

@@ -89,10 +89,7 @@ def _along(rotation: np.ndarray, chord: Float[np.ndarray, "cases dim"]) -> np.nd
     own = np.nan_to_num(own)
     usual = own.sum(0)
     axis = np.copysign(np.arange(len(usual)) == abs(usual).argmax(), usual)
-    if len(axis) == 2:
-        sine = axis[0] * own[:, 1:] - axis[1] * own[:, :1]
-    else:
-        sine = np.cross(axis, own)
+    sine = np.cross(axis, own) if len(axis) == 3 else own @ [[-axis[1]], [axis[0]]]
     length = np.linalg.norm(sine, axis=1, keepdims=True)
     turn = sine / (length + 1e-12) * np.arctan2(length, own @ axis[:, None])
     return np.asarray(rotation @ rotations.from_vector(turn))

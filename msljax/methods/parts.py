@@ -1,4 +1,4 @@
-"""Detecting with parts (2009 paper, section 6): rank the object's boxes, then search near the best."""
+"""Detecting with parts (2009 paper, section 6): rank the boxes, then search near the best."""
 
 import dataclasses
 from collections.abc import Sequence

@@ -8,14 +8,15 @@ import jax
 from msljax.imaging import GridPlan
 from msljax.methods.detector import Detector
 from msljax.methods.survey import Survey
-from msljax.stages import TrainingSet
+from msljax.stages import Evaluator, TrainingSet
 
 
 class Progress(NamedTuple):
-    """What training is doing, and the share of its work that is done."""
+    """What training is doing, the share of its work that is done, and the evaluator so far."""
 
     task: str
     done: float
+    evaluator: Evaluator | None = None
 
 
 class Recipe(Protocol):

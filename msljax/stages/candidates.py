@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from msljax.geometry import Array, Pose
+from msljax.geometry.arrays import namespace
 from msljax.imaging import Grid
 
 
@@ -59,6 +60,21 @@ class Candidates:
     def valid(self) -> Bool[Array, "*batch"]:
         """False for padding, where a stage had fewer hypotheses than it may keep."""
         return self.score > -np.inf
+
+    @property
+    def factors(self) -> Float[Array, "*batch stages"]:
+        """The 2015 paper's equation 4: p(T|I), p(R|T,I) and p(S|T,R,I), as far as they are known.
+
+        Each is a stage's probability over that of the stage before, so their product is the last
+        stage's. Separate classifiers estimate the two, so a factor can exceed 1.
+        """
+        xp = namespace(self)
+        return xp.exp(xp.diff(-xp.logaddexp(0, -self.history), axis=-1, prepend=0.0))
+
+    def shifted(self, offset: Float[Array, " dim"]) -> "Candidates":
+        """The same candidates moved, as from the working frame to the world."""
+        pose = dataclasses.replace(self.pose, center=self.pose.center + offset)
+        return dataclasses.replace(self, pose=pose, landmarks=self.landmarks + offset)
 
     def __getitem__(self, index: Any) -> "Candidates":
         """Indexes the leading batch axes."""

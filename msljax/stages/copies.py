@@ -4,38 +4,17 @@ Haar features cannot be mirrored or turned as a sampling pattern can, so the ima
 """
 
 import concurrent.futures
-import dataclasses
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
-from msljax.geometry import Pose, rotations
+from msljax.geometry import Pose
 from msljax.imaging import Grid, GridPlan, concatenate, rasterised
 from msljax.stages.examples import TrainingSet
+from msljax.stages.variation import Variation
 
 _MAX_BYTES = 1_600_000_000  # joining the rasters and moving them to a device takes twice as much
-
-
-@dataclasses.dataclass(frozen=True)
-class Variation:
-    """How copies differ from their image.
-
-    Attributes:
-      turn: the largest turn about each box axis, in radians.
-      zoom: the standard deviation of the log of a common factor on all sides.
-      stretch: the same for each side alone.
-      gamma: the same for an exponent on the intensities.
-      views: the orientations to expect.
-      view_share: the share of copies that are turned to one of those.
-    """
-
-    turn: Float[np.ndarray, " freedom"]
-    zoom: float
-    stretch: float
-    gamma: float
-    views: Float[np.ndarray, "views dim dim"]
-    view_share: float
 
 
 def raster_copies(
@@ -78,14 +57,8 @@ def _varied(
     rng: np.random.Generator, pose: Pose, variation: Variation, mirror: int | None
 ) -> tuple[Float[np.ndarray, "cases dim dim"], Pose]:
     """A linear map for each case, and the box that it leads to."""
-    cases, dim = pose.center.shape
-    views = variation.views[rng.integers(len(variation.views), size=cases)]
-    is_turned = rng.uniform(size=(cases, 1, 1)) < variation.view_share
-    turn = rotations.from_vector(variation.turn * rng.uniform(-1, 1, (cases, len(variation.turn))))
-    rotation = np.where(is_turned, views, pose.rotation @ turn)
-    noise = rng.normal(size=(cases, dim + 1)).clip(-2, 2)
-    factors = np.exp(variation.zoom * noise[:, :1] + variation.stretch * noise[:, 1:])
-    signs = np.where(np.arange(dim) == mirror, -1, 1)
+    rotation, factors = variation.draw(rng, np.asarray(pose.rotation))
+    signs = np.where(np.arange(pose.dim) == mirror, -1, 1)
     transforms = (rotation * (factors * signs)[:, None]) @ pose.rotation.swapaxes(1, 2)
     return transforms, Pose(
         (transforms @ pose.center[..., None])[..., 0], rotation, pose.size * factors

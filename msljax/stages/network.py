@@ -29,6 +29,7 @@ class Network:
         centred on mid-grey.
       points: the pattern, in the box frame.
       step_unit: the correction that an output of 1 stands for; 0 leaves a parameter alone.
+        Empty if the network only scores.
       shear_unit: the same for the shears of `msljax.geometry.ellipse`, a second estimate of
         the turn. Empty if there is none.
       landmark_mean: each landmark's usual place in the box frame.
@@ -68,7 +69,8 @@ class Network:
             variances = self.turn_doubt * of_step * self.step_unit**2, of_shear * self.shear_unit**2
             step = ellipse.with_shear(poses, step, shear * self.shear_unit, *variances)
         places = places.reshape(len(score), *self.landmark_mean.shape)
-        return Evaluation(score, step, self.landmark_mean + places * self.landmark_unit)
+        landmarks = self.landmark_mean + places * self.landmark_unit
+        return Evaluation(score, step if step.size else None, landmarks)
 
     def outputs_for(
         self,

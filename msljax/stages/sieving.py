@@ -35,7 +35,7 @@ class Sieve:
 
 
 class Remaining(NamedTuple):
-    """The hypotheses still in the running: the first `count` of `numbers`, or of the whole space."""
+    """The hypotheses that are left: the first `count` of `numbers`, or of the whole space."""
 
     count: int | Int[jax.Array, ""]
     numbers: Int[jax.Array, " room"] | None = None

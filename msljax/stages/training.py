@@ -2,14 +2,26 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from msljax.classifiers import SparseMLP, Votes, compacted, kept_points, masked, prune_points
+from msljax.classifiers import (
+    SparseMLP,
+    Variables,
+    Votes,
+    compacted,
+    kept_points,
+    masked_step,
+    pruning_counts,
+    threshold_sparsity,
+)
+from msljax.classifiers.sparsity import FIRST_KERNEL, leaf_at, with_leaf
 from msljax.geometry import ellipse
 from msljax.imaging import Grid
 from msljax.stages.augmentation import Augmentation
@@ -46,6 +58,9 @@ class Schedule:
       pruning_rounds: each drops the same proportion of the remaining points.
       vote_weight: of each cell's own likelihood beside the pooled error. It keeps cells useful on
         their own, and teaches them their precision.
+      pruning: "points", or "filter", in which each filter keeps `points` weights of its own.
+      fan_in: if not 0, the first layer's rate is multiplied by the root of this over the number
+        of a filter's weights. Thousands of them, moving together, would saturate a sigmoid.
     """
 
     steps: int
@@ -57,6 +72,8 @@ class Schedule:
     pruning_share: float = 0.15
     pruning_rounds: int = 4
     vote_weight: float = 0.5
+    pruning: str = "points"
+    fan_in: int = 0
 
 
 def train_network(
@@ -69,7 +86,7 @@ def train_network(
     lesson: Lesson,
     schedule: Schedule,
 ) -> Iterator[tuple[int, Network]]:
-    """Trains from scratch, pruning as in Algorithm 1 of the 2015 paper.
+    """Trains a network to score and correct poses; see `fit_network`.
 
     Args:
       key: decides everything random.
@@ -79,52 +96,57 @@ def train_network(
       parents: for each case, the previous stage's survivors.
       lesson: which examples are drawn.
       schedule: how they are learned.
+    """
+    init_key, step_key = jax.random.split(key)
+    lesson, hypotheses = jax.device_put(lesson), hypotheses_of(space, data.grid, parents.pose)
+    examples = (draw_examples(step_key, n, data, lesson, hypotheses) for n in itertools.count())
+    return fit_network(init_key, network, data.grid, examples, schedule)
+
+
+def fit_network(
+    key: jax.Array, network: Network, grid: Grid, examples: Iterator[Examples], schedule: Schedule
+) -> Iterator[tuple[int, Network]]:
+    """Trains from scratch on sets of `EXAMPLES`, pruning by Algorithm 1 of the 2015 paper.
 
     Yields:
       After each chunk of steps, their number and the network so far. The last network holds only
       the points that survived.
     """
-    init_key, step_key = jax.random.split(key)
-    network, begin = network.initialised(init_key), 0
-    dense = len(network.points)
-    rounds = _pruning_rounds(schedule, dense) if isinstance(network.trunk, SparseMLP) else []
-    lesson, hypotheses = jax.device_put(lesson), hypotheses_of(space, data.grid, parents.pose)
-    chunk = EXAMPLES // schedule.batch
-    for stop, keep in [*rounds, (schedule.steps, 0)]:
+    network, dense, chunk = (
+        network.initialised(key),
+        len(network.points),
+        EXAMPLES // schedule.batch,
+    )
+    counts = []
+    if isinstance(network.trunk, SparseMLP) and 0 < schedule.points < dense:
+        counts = pruning_counts(dense, schedule.points, schedule.pruning_rounds)
+    # Half of the pruning's steps are pre-training.
+    ends = np.linspace(0.5, 1, len(counts) + 1)[1:] * schedule.pruning_share * schedule.steps
+    bounds, taken = [0, *ends.astype(int).tolist(), schedule.steps], 0
+
+    def train(variables: Variables, number: int) -> Iterator[Variables]:
+        nonlocal network, taken
+        points, (begin, stop) = np.asarray(network.points), bounds[number : number + 2]
+        is_pruning = number < len(counts)
+        if counts and not is_pruning:
+            variables, kept = compacted(variables, dense)
+            points = points[kept]
         # The optimiser starts afresh: its moments belong to weights that were since rescaled.
-        like = jax.eval_shape(_optimiser(schedule).init, network.variables["params"])
+        like = jax.eval_shape(_optimiser(schedule).init, variables["params"])
         state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like)
+        network = dataclasses.replace(network, points=points, variables=variables)
         network, state = jax.device_put((network, state))
         for first in range(begin, stop, chunk):
-            last = min(first + chunk, stop)
-            examples = draw_examples(step_key, first, data, lesson, hypotheses)
-            steps = np.array([begin, first, last], np.int32)
+            taken = min(chunk, stop - first)
+            steps = np.array([begin, first, first + taken], np.int32)
             network, state = _take_steps(
-                steps, network, state, data.grid, examples, schedule, keep > 0
+                steps, network, state, grid, next(examples), schedule, is_pruning
             )
-            yield last - first, jax.block_until_ready(network)
-        if keep:
-            network = _pruned(network, keep, compact=keep == schedule.points)
-        begin = stop
+            yield network.variables
 
-
-def _pruning_rounds(schedule: Schedule, dense: int) -> list[tuple[int, int]]:
-    """After which step how many points remain. The first round waits for some pre-training."""
-    if not 0 < schedule.points < dense:
-        return []
-    counts = np.geomspace(dense, schedule.points, schedule.pruning_rounds + 1)[1:]
-    keeps = sorted({round(count) for count in counts}, reverse=True)
-    stops = np.linspace(0.5, 1, len(keeps) + 1)[1:] * schedule.pruning_share * schedule.steps
-    return [(int(stop), keep) for stop, keep in zip(stops, keeps, strict=True)]
-
-
-def _pruned(network: Network, keep: int, compact: bool) -> Network:
-    points = np.asarray(network.points)
-    variables = prune_points(network.variables, len(points), keep)
-    if compact:
-        variables, kept = compacted(variables, len(points))
-        points = points[kept]
-    return dataclasses.replace(network, points=points, variables=variables)
+    points = dense if schedule.pruning == "points" else None
+    for _ in threshold_sparsity(network.variables, train, counts, points=points):
+        yield taken, jax.block_until_ready(network)
 
 
 @jax.jit
@@ -191,31 +213,30 @@ def _take_steps(
     kept = kept_points(masks, len(network.points)) if pruning else None
     decay = optax.cosine_decay_schedule(schedule.learning_rate, schedule.steps)
 
-    def holding(params: optax.Params) -> Network:
-        # Masked in the forward pass and after the update: momentum would revive a pruned weight.
-        params = masked(params, masks) if pruning else params
-        return dataclasses.replace(network, variables={"params": params, "masks": masks})
-
     def step(
-        number: jax.Array, carried: tuple[optax.Params, optax.OptState]
-    ) -> tuple[optax.Params, optax.OptState]:
-        params, state = carried
+        number: jax.Array, carried: tuple[Variables, optax.OptState]
+    ) -> tuple[Variables, optax.OptState]:
         first = (number - steps[1]) * schedule.batch
         batch = jax.tree.map(
             lambda x: jax.lax.dynamic_slice_in_dim(x, first, schedule.batch), examples
         )
         samples, target = seen(network, grid, batch, schedule.augmentation)
-        gradient = jax.grad(
-            lambda p: loss(
-                holding(p).votes(samples, kept), batch.label, target, schedule.vote_weight
-            )
-        )(params)
-        updates, state = _optimiser(schedule).update(gradient, state, params)
         rate = decay(number) * jnp.minimum((number - steps[0] + 1) / _WARM_UP_STEPS, 1)
-        params = optax.apply_updates(params, optax.tree.scale(rate, updates))
-        return holding(params).variables["params"], state
 
-    params, state = jax.lax.fori_loop(
-        steps[1], steps[2], step, (network.variables["params"], state)
-    )
-    return holding(params), state
+        def cost(params: optax.Params) -> jax.Array:
+            votes = dataclasses.replace(network, variables={"params": params}).votes(samples, kept)
+            return loss(votes, batch.label, target, schedule.vote_weight)
+
+        def update(*given: Any) -> tuple[optax.Updates, optax.OptState]:
+            updates, state = adamw.update(*given)
+            if schedule.fan_in:
+                updates = with_leaf(updates, FIRST_KERNEL, leaf_at(updates, FIRST_KERNEL) * gain)
+            return optax.tree.scale(rate, updates), state
+
+        return masked_step(cost, optax.GradientTransformation(adamw.init, update), *carried)
+
+    adamw = _optimiser(schedule)
+    if schedule.fan_in:
+        gain = (schedule.fan_in / leaf_at(masks, FIRST_KERNEL).sum(0)) ** 0.5
+    variables, state = jax.lax.fori_loop(steps[1], steps[2], step, (network.variables, state))
+    return dataclasses.replace(network, variables=variables), state

@@ -20,6 +20,7 @@ from msljax.imaging import Case, Detection, Grid, Image, Spacing, work_origin
 from msljax.io.files import PathLike
 from msljax.io.images import frame_count, image_of
 from msljax.methods import Model
+from msljax.stages import Candidates, search
 
 Source: TypeAlias = Image | Case | PathLike
 T = TypeVar("T")
@@ -29,6 +30,8 @@ _PROGRAMS: MutableMapping[Model, Callable[[Sequence[Grid]], jax.Array]] = (
     weakref.WeakKeyDictionary()
 )
 _PROGRAMS_LOCK = threading.Lock()
+
+_search = jax.jit(search)
 
 _LEAST_CONFIDENCE = 0.5
 _UNIT_REMEDIES = {
@@ -109,6 +112,20 @@ def detect_all(
 
     _check_model(model)
     return map_ahead(attempt, (frame for image in images for frame in _frames(image)))
+
+
+def survivors(
+    model: Model, image: Source, *, spacing: Spacing | None = None
+) -> dict[str, Candidates]:
+    """Each stage's candidates and scores by its name, in world coordinates, for inspection.
+
+    The arguments and errors are those of `detect`.
+    """
+    _check_model(model)
+    voxels, stages = image_of(_as_case(image, spacing)), model.detector.stages
+    _check_kind(model, voxels)
+    found = jax.device_get(_search(stages, model.grids(voxels)[0], model.detector.start))
+    return {s.name: own.shifted(work_origin(voxels)) for s, own in zip(stages, found, strict=True)}
 
 
 def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

@@ -11,7 +11,7 @@ from msljax.errors import InputError, raise_if_any
 from msljax.geometry import Pose
 from msljax.imaging import Case, Grid, GridPlan, concatenate, prepare, work_origin
 from msljax.io.images import image_of
-from msljax.methods import Detector, Part, PartModel, Progress, Recipe, Survey
+from msljax.methods import Detector, Model, Part, PartModel, Progress, Recipe, Survey
 from msljax.methods.model import padded
 from msljax.methods.part_boxes import part_boxes, part_survey
 from msljax.methods.parts import places_of
@@ -69,7 +69,7 @@ def fit_parts(
         own, used = part_survey(survey, box, declared[number])
 
         def told(progress: Progress, name: str = f"part {number + 1}") -> None:
-            report(Progress(f"{name}, {progress.task}", progress.done))
+            report(progress._replace(task=f"{name}, {progress.task}"))
 
         own_key, own_cases = jax.random.fold_in(key, number), [cases[i] for i in used]
         plan, detector, _ = fit_detector(own_key, recipe, own_cases, own, changes, told)
@@ -92,7 +92,7 @@ def fit_ranker(
 
 
 def all_candidates(
-    searches: Sequence[Fitted | Part], cases: Iterable[Case]
+    searches: Sequence[Fitted | Model | Part], cases: Iterable[Case]
 ) -> Iterable[tuple[list[Candidates], np.ndarray]]:
     """For each case, every detector's candidates, and the origin of their working frame."""
 

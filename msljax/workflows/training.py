@@ -12,7 +12,7 @@ from msljax.errors import InputError, raise_if_any
 from msljax.imaging import Case
 from msljax.io.files import PathLike
 from msljax.io.table_reader import read_cases
-from msljax.methods import Auto, Fsl, Model, Msl, Progress, Recipe
+from msljax.methods import Auto, Fsl, Model, Msdl, Msl, Progress, Recipe
 from msljax.methods.part_boxes import declared_parts
 from msljax.methods.settings import flattened
 from msljax.methods.survey import survey_of
@@ -27,7 +27,7 @@ from msljax.workflows.training_cases import (
     usable_labels,
 )
 
-RECIPES: dict[str, Recipe] = {"auto": Auto(), "msl": Msl(), "fsl": Fsl()}
+RECIPES: dict[str, Recipe] = {"auto": Auto(), "msl": Msl(), "fsl": Fsl(), "msdl": Msdl()}
 
 VALIDATION_SHARE = 0.1
 

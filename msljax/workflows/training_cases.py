@@ -122,19 +122,23 @@ def common_unit(cases: Sequence[Case], units: Sequence[Unit]) -> Unit:
     return units[0]
 
 
-def held_out(labels: Labels, share: float, seed: int) -> np.ndarray:
-    """Marks about `share` of the cases for validation, never dividing a group or a file."""
-    count = len(labels.cases)
+def group_numbers(cases: Sequence[Case]) -> np.ndarray:
+    """Numbers from 0, equal for cases that are tied together by their group or their file."""
     first: dict[Hashable, int] = {}
     links = [
         (index, first.setdefault(tie, index))
-        for index, case in enumerate(labels.cases)
+        for index, case in enumerate(cases)
         for tie in (case.key[:2], case.group)
         if tie is not None and tie != ""
     ]
-    graph = coo_array((np.ones(len(links)), np.transpose(links)), (count, count))
-    groups, group_of = connected_components(graph, directed=False)
+    graph = coo_array((np.ones(len(links)), np.transpose(links)), (len(cases),) * 2)
+    return np.asarray(connected_components(graph, directed=False)[1])
 
+
+def held_out(labels: Labels, share: float, seed: int) -> np.ndarray:
+    """Marks about `share` of the cases for validation, never dividing a group or a file."""
+    count, group_of = len(labels.cases), group_numbers(labels.cases)
+    groups = group_of.max() + 1
     held = np.zeros(count, bool)
     labelled = np.isfinite(labels.landmarks).all(-1)
     for group in np.random.default_rng(seed).permutation(groups):

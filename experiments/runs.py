@@ -1,0 +1,124 @@
+"""What the launchers of the papers' tables share: flags, stored models, errors and times."""
+
+import statistics
+import time
+import timeit
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from absl import app, flags, logging
+
+import msljax
+from experiments.turning import write_turned
+from msljax.io.images import image_of
+from msljax.workflows.training import VALIDATION_SHARE
+from msljax.workflows.training_cases import held_out, usable_labels
+
+TRAIN = flags.DEFINE_string("train", None, "The training table.", required=True)
+VAL = flags.DEFINE_string("val", None, "The table to test on.", required=True)
+OUTPUT = flags.DEFINE_string(
+    "output", None, "Where models and figures go. Models that are there are reused.", required=True
+)
+SEED = flags.DEFINE_integer("seed", 0, "The training seed.")
+MIRROR = flags.DEFINE_enum("mirror", None, ["x", "y", "z"], "As for `msljax train`.")
+UNDIRECTED = flags.DEFINE_bool("undirected", False, "As for `msljax train`.")
+TURNED = flags.DEFINE_bool("turned", False, "Turn both tables' images at random, and train so.")
+SET = flags.DEFINE_multi_string("set", [], "As for `msljax train`.")
+
+_TIMED_IMAGES = 20
+
+
+def launch(main: Callable[[], None]) -> None:
+    """Parses the flags and runs a launcher."""
+
+    def quietly(_: list[str]) -> None:
+        logging.set_verbosity(logging.WARNING)  # Orbax is talkative
+        Path(OUTPUT.value).mkdir(parents=True, exist_ok=True)
+        try:
+            main()
+        except msljax.InputError as error:
+            raise app.UsageError(str(error)) from None
+
+    app.run(quietly)
+
+
+def output(name: str) -> Path:
+    """A path in the output folder, which runs with other options do not share."""
+    options = [f"seed{SEED.value}", *["turned"] * TURNED.value, *SET.value]
+    return Path(OUTPUT.value) / "-".join([*options, name])
+
+
+def cases(part: str) -> list[msljax.Case]:
+    """The labelled cases of "train" or "val"."""
+    table = Path({"train": TRAIN, "val": VAL}[part].value)
+    if TURNED.value:
+        table = write_turned(table, Path(OUTPUT.value) / f"turned-{part}")
+    return [case for case in msljax.read_cases(table) if case.pose is not None]
+
+
+def fitted_cases() -> list[msljax.Case]:
+    """The training cases that a model without parts is really fitted to."""
+    labels = usable_labels(cases("train"))
+    held = held_out(labels, VALIDATION_SHARE, SEED.value)
+    return [labels.cases[number] for number in np.flatnonzero(~held)]
+
+
+def trained(name: str, settings: Mapping[str, Any] | None = None, **options: Any) -> msljax.Model:
+    """The model of this name, trained with these options unless it is stored already."""
+    if not output(name).exists():
+        began = time.perf_counter()
+        model = msljax.train(
+            cases("train"),
+            seed=SEED.value,
+            mirror=MIRROR.value,
+            undirected=UNDIRECTED.value,
+            any_rotation=TURNED.value,
+            settings={
+                **dict(change.partition("=")[::2] for change in SET.value),
+                **(settings or {}),
+            },
+            **options,
+        )
+        msljax.save(model, output(name))
+        print(f"{name}: trained in {time.perf_counter() - began:.0f} s", flush=True)
+    return msljax.load(output(name))
+
+
+def errors(model: msljax.Model, labelled: Sequence[msljax.Case]) -> dict[str, Any]:
+    """The figures of `msljax.evaluate`."""
+    found = msljax.detect_all(model, labelled)
+    return msljax.evaluate(labelled, found, undirected=UNDIRECTED.value)
+
+
+def detect_ms(model: msljax.Model, labelled: Sequence[msljax.Case]) -> float:
+    """The median time of a warm `msljax.detect`, over the first few cases."""
+    images = [image_of(case) for case in labelled[:_TIMED_IMAGES]]
+    msljax.detect(model, images[0])
+    times = [timeit.timeit(lambda i=image: msljax.detect(model, i), number=1) for image in images]
+    return 1e3 * statistics.median(times)
+
+
+def hypotheses(model: msljax.Model, labelled: Sequence[msljax.Case]) -> int:
+    """The median number of hypotheses that all stages together test in an image."""
+    first, *later = model.detector.stages
+    count = jax.jit(lambda grid: first.space.count(grid, model.detector.start.pose))
+    total = statistics.median(int(count(model.grids(image_of(case))[0])) for case in labelled)
+    for before, stage in zip(model.detector.stages, later, strict=False):
+        total += stage.space.count(None, model.detector.start.pose[np.zeros(before.keep, int)])
+    return round(total)
+
+
+def print_table(head: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """As Markdown."""
+    for row in (head, ["---"] * len(head), *rows):
+        cells = (f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row)
+        print(f"| {' | '.join(cells)} |")
+    print(flush=True)
+
+
+def spread(figures: Mapping[str, float], *more: str) -> str:
+    """The mean, the standard deviation and the median in one cell."""
+    return " / ".join(f"{figures[key]:.2f}" for key in ("mean", "std", "median", *more))

@@ -1,0 +1,71 @@
+"""The negative-filtering cascade (2015 paper, section 3.2), for any classifier. Host only."""
+
+from collections.abc import Callable, Generator, Iterator
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+C = TypeVar("C")
+P = TypeVar("P")
+
+_ROUNDING = 1e-3  # a score differs by less than this between batches and between backends
+
+
+class Cascade(NamedTuple, Generic[C]):
+    """Classifiers, the least score that passes each, and the samples that passed all."""
+
+    classifiers: list[C]
+    floors: list[float]
+    survivors: Int[np.ndarray, " survivors"]
+
+
+def train_cascade(
+    train: Callable[[np.ndarray], Generator[P, None, C]],
+    score: Callable[[C, np.ndarray], Float[np.ndarray, " samples"]],
+    is_positive: Bool[np.ndarray, " samples"],
+    *,
+    most: int,
+    least_cut: float = 0.1,
+) -> Generator[P, None, Cascade[C]]:
+    """Adds classifiers until the samples are balanced, or stop shrinking.
+
+    Each one's threshold is the highest that keeps every positive, and half as many negatives for
+    the next classifier to learn from.
+
+    Args:
+      train: trains a classifier on the samples with these numbers. What it yields is passed on.
+      score: its scores for the samples with these numbers.
+      is_positive: each sample's class.
+      most: the greatest number of classifiers.
+      least_cut: one that rejects a smaller share of the negatives is the last.
+    """
+    cascade: Cascade[C] = Cascade([], [], np.arange(len(is_positive)))
+    while len(cascade.floors) < most:
+        positive = is_positive[cascade.survivors]
+        if (negatives := (~positive).sum()) <= positive.sum():
+            break
+        classifier = yield from train(cascade.survivors)
+        scores = score(classifier, cascade.survivors)
+        floor = float(scores[positive].min()) - _ROUNDING
+        floor = min(floor, float(np.sort(scores[~positive])[-max(positive.sum() // 2, 1)]))
+        passes = scores >= floor
+        cascade = Cascade(
+            [*cascade.classifiers, classifier], [*cascade.floors, floor], cascade.survivors[passes]
+        )
+        if (~passes).sum() < least_cut * negatives:
+            break
+    return cascade
+
+
+def balanced_batches(
+    rng: np.random.Generator, is_positive: Bool[np.ndarray, " samples"], size: int
+) -> Iterator[Int[np.ndarray, " size"]]:
+    """Sample numbers, of each class by turns: the positives in epochs, the negatives at random."""
+    positives, negatives = np.flatnonzero(is_positive), np.flatnonzero(~is_positive)
+    waiting = positives[:0]
+    while True:
+        while len(waiting) < size // 2:
+            waiting = np.concatenate([waiting, rng.permutation(positives)])
+        now, waiting = np.split(waiting, [size // 2])
+        yield np.stack([now, rng.choice(negatives, len(now))], 1).ravel()
