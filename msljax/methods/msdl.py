@@ -1,7 +1,6 @@
 """Marginal space deep learning (2015 paper), in 3D and 2D."""
 
 import dataclasses
-import math
 from collections.abc import Generator, Mapping
 from typing import Any, ClassVar
 
@@ -194,7 +193,7 @@ def _untrained(
         settings.batch,
         settings.learning_rate,
         augmentation=Augmentation(settings.warp, gamma, gamma),
-        points=math.ceil(len(network.points) * (1 - sparsity)),
+        points=max(round(len(network.points) * (1 - sparsity)), 1),
         pruning_share=settings.pruning_steps / steps,
         pruning_rounds=settings.pruning_rounds,
         pruning=settings.pruning,

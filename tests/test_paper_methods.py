@@ -1,0 +1,105 @@
+"""The papers' methods from end to end, made small."""
+
+import jax
+import numpy as np
+import pytest
+
+import msljax
+from msljax import InputError
+from msljax.geometry import corner_distance
+from msljax.workflows.phantoms import phantoms
+
+TREE = {"nodes": 2, "stumps": 24, "root_stumps": 24, "sieve_rooms": 0}
+SAMPLES = {"images": 100, "negatives": 20_000, "positives": 2000, "mined": 20, "mining": 2}
+TREES = {**SAMPLES, "per_node": 1024, "features_per_node": 512}
+COARSE = {
+    "resolution": 2,
+    "position_step": 4,
+    "position_tolerance": 3,
+    "turn_step_deg": 10,
+    "size_step": 8,
+}
+SETTINGS = {
+    "msl": {
+        **COARSE,
+        "samples": TREES,
+        "position": {**TREE, "sieve_rooms": 500, "keep": 60},
+        "orientation": {**TREE, "keep": 20},
+        "scale": {**TREE, "keep": 20},
+    },
+    "fsl": {
+        "resolution": 2,
+        "samples": TREES,
+        "coarse": {**TREE, "keep": 300},
+        **{name: {**TREE, "keep": 20} for name in ("bootstrap", "fine1", "fine2")},
+    },
+    "msdl": {
+        **COARSE,
+        "samples": SAMPLES,
+        **{"side": 10, "widths": (32, 16), "cascade_widths": 8, "cascade": 1},
+        **{"pruning_steps": 60, "pruning_rounds": 2, "steps": 300, "cascade_steps": 100},
+    },
+}
+
+
+def trained(method, count=40, **options):
+    cases = phantoms(count, max_turn_deg=30)
+    return msljax.train(cases, method=method, mirror="y", settings=SETTINGS[method], **options)
+
+
+@pytest.fixture(scope="module")
+def unseen():
+    return phantoms(9, seed=1, max_turn_deg=30)
+
+
+def check(model, unseen, folder):
+    """Finds the phantoms, comes back whole from its folder, and lowers for accelerators."""
+    summary = msljax.evaluate(unseen, msljax.detect_all(model, unseen))
+    assert summary["corner"]["median"] < 9  # the boxes are about 74 × 44 mm
+    assert max(errors["median"] for errors in summary["landmarks"].values()) < 9
+
+    msljax.save(model, folder / "model")
+    both = [(m.detector, m.part_model) for m in (model, msljax.load(folder / "model"))]
+    assert jax.tree.structure(both[0]) == jax.tree.structure(both[1])
+    for a, b in zip(*map(jax.tree.leaves, both), strict=True):
+        np.testing.assert_array_equal(a, b, strict=True)
+
+    leaves, structure = jax.tree.flatten(model.grids(unseen[0].image))
+    run = jax.jit(lambda *leaves: model.find(structure.unflatten(leaves)).pose.center)
+    assert jax.export.export(run, platforms=["cuda", "tpu"])(*leaves).out_avals[0].shape == (2,)
+
+
+def test_msl_with_parts(unseen, tmp_path):
+    model = trained("msl", 60, parts="base_a+base_b")
+    check(model, unseen, tmp_path)
+    assert [model.options[f"{n}_cases"] for n in ("trained", "ranking")] == [42, 12]
+    assert len(model.part_model.ranker.alpha) == 25
+    assert len(model.stage("scale").evaluator.features.point) == 48  # only the chosen features
+
+
+def test_fsl(unseen, tmp_path):
+    model = trained("fsl")
+    check(model, unseen, tmp_path)
+    assert [s.name for s in model.detector.stages] == ["coarse", "bootstrap", "fine1", "fine2"]
+
+
+def test_msdl(unseen, tmp_path):
+    model = trained("msdl")
+    check(model, unseen, tmp_path)
+    for stage in model.detector.stages:
+        assert [len(part.evaluator.points) for part in (*stage.sieves, stage)] == [25, 60]
+
+    stages = msljax.survivors(model, unseen[0].image)
+    assert [found.factors.shape[1] for found in stages.values()] == [1, 2, 3]
+    last = stages["scale"]
+    np.testing.assert_allclose(last.factors.prod(1), jax.nn.sigmoid(last.score), rtol=1e-4)
+    assert corner_distance(last.pose, unseen[0].pose).min() < 9  # in world coordinates
+
+
+def test_parts_that_cannot_be_trained_are_refused_at_once():
+    for options, message in [
+        ({"parts": "tip"}, "apex, base_a, base_b"),
+        ({"parts": "apex", "undirected": True}, "--undirected"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            msljax.train(phantoms(12), **options)
