@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from msljax.imaging import Case as Case
     from msljax.imaging import Detection as Detection
     from msljax.imaging import Image as Image
+    from msljax.imaging import crop as crop
+    from msljax.imaging import resample as resample
     from msljax.io.images import read_image as read_image
     from msljax.io.model_folder import load as load
     from msljax.io.model_folder import save as save
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from msljax.workflows.detection import detect_all as detect_all
     from msljax.workflows.detection import survivors as survivors
     from msljax.workflows.evaluation import evaluate as evaluate
+    from msljax.workflows.labelling import label as label
     from msljax.workflows.training import train as train
 
 __version__ = "0.1.0"
@@ -33,6 +36,9 @@ _HOMES = {
     "InputError": "errors",
     "Model": "methods",
     "Pose": "geometry",
+    "crop": "imaging",
+    "label": "workflows.labelling",
+    "resample": "imaging",
     "detect": "workflows.detection",
     "detect_all": "workflows.detection",
     "evaluate": "workflows.evaluation",

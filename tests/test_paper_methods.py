@@ -10,8 +10,8 @@ from msljax.geometry import corner_distance
 from msljax.workflows.phantoms import phantoms
 
 TREE = {"nodes": 2, "stumps": 24, "root_stumps": 24, "sieve_rooms": 0}
-SAMPLES = {"images": 100, "negatives": 20_000, "positives": 2000, "mined": 20, "mining": 2}
-TREES = {**SAMPLES, "per_node": 1024, "features_per_node": 512}
+SAMPLES = {"negatives": 20_000, "positives": 2000, "mined": 20, "mining": 2}
+TREES = {**SAMPLES, "images": 100, "per_node": 1024, "features_per_node": 512}
 COARSE = {
     "resolution": 2,
     "position_step": 4,

@@ -1,6 +1,7 @@
 """Images, cases, the working grid and interpolation."""
 
 from msljax.imaging.case import Case, Detection
+from msljax.imaging.cropping import crop, resample
 from msljax.imaging.grid import Grid, concatenate, sample
 from msljax.imaging.image import Image, Spacing, Unit
 from msljax.imaging.preparation import GridPlan, prepare, work_origin
@@ -16,8 +17,10 @@ __all__ = [
     "Spacing",
     "Unit",
     "concatenate",
+    "crop",
     "prepare",
     "rasterised",
+    "resample",
     "sample",
     "work_origin",
 ]

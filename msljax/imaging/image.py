@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike
 
 from msljax.errors import InputError
 
+MAX_VOXELS = 2**30
+"""The most voxels in one frame: twice a whole-body CT of 512 × 512 × 2000."""
+
 Unit: TypeAlias = Literal["mm", "px"]
 Spacing: TypeAlias = float | tuple[float, ...]
 
@@ -20,11 +23,14 @@ class Image:
       voxels: real numbers in the source's units. A picture is indexed (x, y).
       affine: world from voxel, 3 × 3 or 4 × 4, kept in float64.
       unit: "mm", or "px" where no spacing is known.
+      plane: for a 2D image that its file places in the patient, the 4 × 4 matrix that takes
+        (x, y, 0) to RAS millimetres.
     """
 
     voxels: np.ndarray
     affine: np.ndarray
     unit: Unit = "mm"
+    plane: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         voxels, affine = np.asarray(self.voxels), np.asarray(self.affine, np.float64)
@@ -52,11 +58,19 @@ class Image:
         pixels = np.asarray(rows_by_columns)
         if pixels.ndim != 2:
             raise InputError(f"expected grey pixels in rows and columns, not shape {pixels.shape}")
-        steps = np.atleast_1d(np.asarray(1.0 if spacing is None else spacing, float))
-        if steps.shape not in ((1,), (2,)) or not (np.isfinite(steps) & (steps > 0)).all():
-            raise InputError(f"spacing is one or two positive numbers of mm, not {spacing}")
-        affine = np.diag([*np.broadcast_to(steps, 2), 1.0])
-        return cls(pixels.T, affine, "px" if spacing is None else "mm")
+        return cls.from_spacing(pixels.T, spacing)
+
+    @classmethod
+    def from_spacing(cls, voxels: np.ndarray, spacing: Spacing | None) -> "Image":
+        """An image on the world's axes from the origin; in pixels if `spacing` is None."""
+        steps, dim = (
+            np.atleast_1d(np.asarray(1.0 if spacing is None else spacing, float)),
+            voxels.ndim,
+        )
+        if steps.shape not in ((1,), (dim,)) or not (np.isfinite(steps) & (steps > 0)).all():
+            raise InputError(f"spacing is 1 or {dim} positive numbers of mm, not {spacing}")
+        affine = np.diag([*np.broadcast_to(steps, dim), 1.0])
+        return cls(voxels, affine, "px" if spacing is None else "mm")
 
     @property
     def dim(self) -> int:
@@ -72,6 +86,21 @@ class Image:
     def field_of_view(self) -> np.ndarray:
         """The image's length along each array axis."""
         return self.spacing * self.voxels.shape
+
+    @property
+    def patient_from_world(self) -> np.ndarray:
+        """The 4 × 4 matrix to RAS. A picture lies where viewers put it: its pixels are LPS mm."""
+        if self.dim == 3:
+            return np.eye(4)
+        if self.plane is not None:
+            return self.plane
+        matrix = np.eye(4)
+        matrix[:2, [0, 1, 3]] = -np.linalg.inv(self.affine)[:2]
+        return matrix
+
+    def to_world(self, indices: ArrayLike) -> np.ndarray:
+        """The world points of fractional array indices."""
+        return np.asarray(indices) @ self.affine[:-1, :-1].T + self.affine[:-1, -1]
 
     def to_voxel(self, world_points: ArrayLike) -> np.ndarray:
         """Fractional array indices of world points."""

@@ -1,12 +1,15 @@
 """What a user points detection at: images, folders and tables."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msljax.errors import InputError
-from msljax.imaging import Case
+from msljax.imaging import Case, Image
 from msljax.io.files import PathLike
-from msljax.io.images import is_image
+from msljax.io.formats import dicom
+from msljax.io.formats.zarr import is_zarr
+from msljax.io.images import FORMATS, frame_count, has_own_file
 from msljax.io.table_reader import read_cases
 
 _TABLES = (".csv", ".tsv", ".txt")
@@ -30,11 +33,9 @@ def gather_cases(inputs: Iterable[PathLike]) -> list[Case]:
     rows: set[object] = set()
     for path in dict.fromkeys(map(Path, inputs)):
         from_table = is_table(path) and not path.is_dir()
-        found = (
-            read_cases(path, labels=False) if from_table else list(map(Case, _files(path, set())))
-        )
+        found = read_cases(path, labels=False) if from_table else list(images_in(path))
         if not found:
-            raise InputError(f"{path} holds no NIfTI, PNG, JPEG or TIFF image; check the path")
+            raise InputError(f"{path} holds no {FORMATS} image; check the path")
         for case in found:
             key = case.key
             if from_table and key in rows:
@@ -46,11 +47,27 @@ def gather_cases(inputs: Iterable[PathLike]) -> list[Case]:
     return list(cases.values())
 
 
-def _files(path: Path, visited: set[Path]) -> Iterator[Path]:
-    if not path.is_dir():
-        yield path
+def images_in(path: Path, visited: set[Path] | None = None) -> Iterator[Case]:
+    """A case for each image file, Zarr store and DICOM series at or below a path."""
+    visited = set() if visited is None else visited
+    if not path.is_dir() or is_zarr(path):
+        yield Case(path)
     elif path.resolve() not in visited:
         visited.add(path.resolve())
-        for entry in sorted(path.iterdir()):
-            if not entry.name.startswith(".") and (is_image(entry) or entry.is_dir()):
-                yield from _files(entry, visited)
+        entries = [entry for entry in sorted(path.iterdir()) if not entry.name.startswith(".")]
+        stacks, singles = dicom.contents([entry for entry in entries if not has_own_file(entry)])
+        yield from (Case(path, series=series if len(stacks) > 1 else None) for series in stacks)
+        for entry in entries:
+            if has_own_file(entry) or entry in singles or entry.is_dir():
+                yield from images_in(entry, visited)
+
+
+def frames_of(case: Case) -> list[Case]:
+    """A cine as one case for each frame; anything else, readable or not, as it is."""
+    if isinstance(case.image, Image) or case.frame is not None:
+        return [case]
+    try:
+        count = frame_count(case.image, case.series)
+    except InputError:
+        return [case]  # reading it meets the same error, and reports it for this case
+    return [case] if count <= 1 else [dataclasses.replace(case, frame=n) for n in range(count)]

@@ -107,7 +107,7 @@ def fit_trees(
         )
         return Stage(space.name, space.space, whole, own.keep, chunk=_chunk(whole), sieves=sieves)
 
-    fitting = fit_stages(key, survey, data, plan, spaces, learn, shared, settings.cluster_radius)
+    fitting = fit_stages(key, survey, data, plan, spaces, learn, settings, shared)
     return (yield from fitting)
 
 

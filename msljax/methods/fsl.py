@@ -23,7 +23,7 @@ from msljax.stages import FullSpace, Neighbours, Positions, Tolerance, TrainingS
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class FslSettings(marginal.GridSettings):
+class FslSettings(marginal.SearchSettings):
     """The coarse lattice, the samples and each classifier. Each fine stage halves every step.
 
     Attributes:
@@ -34,7 +34,6 @@ class FslSettings(marginal.GridSettings):
       counts: of the coarse hypotheses in X, Y, θ, Sx and a, about the middle of the image and of
         the training ranges. With 0, there are as many as it takes to cover those.
       tolerance: a positive is within this many of its stage's steps.
-      cluster_radius: survivors within this share of the diagonal are averaged.
       samples: what the trees learn from.
       coarse: C_coarse.
       bootstrap: C_coarse^bootstrap.
@@ -48,7 +47,6 @@ class FslSettings(marginal.GridSettings):
     aspect_step: float = setting(0.2, low=1e-3)
     counts: tuple[int, ...] = setting((0,) * 5, high=1000)
     tolerance: float = setting(0.6, low=0.1)
-    cluster_radius: float = setting(0.15, low=1e-3)
     samples: TreeSamples = TreeSamples(mined=360)
     coarse: TreeSettings = TreeSettings(
         features="haar", nodes=8, stumps=40, root_stumps=12,

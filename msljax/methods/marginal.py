@@ -24,21 +24,26 @@ _MAX_TURN = np.radians(12)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class GridSettings:
-    """The working grid. Lengths here and below are in the model's unit.
+class SearchSettings:
+    """What all the papers' searches have. Lengths here and below are in the model's unit.
 
     Attributes:
       resolution: the working spacing.
       intensity: "calibrated" applies one window to all images, as CT allows; "relative" scales
         each on its own. The default is decided from the images.
+      inherit: see `Stage`; the papers have 0. A late classifier never meets the far look-alikes
+        that an earlier one rejects in training, so alone it may rank one first in a new image.
+      cluster_radius: survivors within this share of the diagonal are averaged.
     """
 
     resolution: float = setting(low=1e-6)
     intensity: str = choice("relative", "calibrated")
+    inherit: float = setting(0.5)
+    cluster_radius: float = setting(0.15, low=1e-3)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SpaceSettings(GridSettings):
+class SpaceSettings(SearchSettings):
     """The hypotheses, and which of them are positive.
 
     Attributes:
@@ -49,7 +54,6 @@ class SpaceSettings(GridSettings):
       size_step: between the lengths that are tried for each side, over its training range.
       position_tolerance: a positive is this near along each axis (equation 1), and within one step
         in orientation (equation 3) and size (equation 5).
-      cluster_radius: survivors within this share of the diagonal are averaged.
     """
 
     position_step: float = setting(low=1e-6)
@@ -57,7 +61,6 @@ class SpaceSettings(GridSettings):
     max_turns: int = setting(1500, low=1, high=20_000)
     size_step: float = setting(low=1e-6)
     position_tolerance: float = setting(low=1e-6)
-    cluster_radius: float = setting(0.15, low=1e-3)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -110,7 +113,7 @@ def _rounded(length: float) -> float:
 
 
 def intensity_of(survey: Survey) -> str:
-    """The default of `GridSettings.intensity`."""
+    """The default of `SearchSettings.intensity`."""
     return "calibrated" if planning.is_calibrated(survey) else "relative"
 
 
@@ -146,7 +149,7 @@ def variation_of(survey: Survey, settings: SampleSettings) -> Variation:
     )
 
 
-def plan_grid(survey: Survey, settings: GridSettings) -> GridPlan:
+def plan_grid(survey: Survey, settings: SearchSettings) -> GridPlan:
     """The plan with exactly the settings' resolution."""
     plan = planning.plan_grid(survey, 1, settings.intensity == "calibrated")
     return dataclasses.replace(plan, spacing=settings.resolution)

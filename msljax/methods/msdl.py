@@ -90,7 +90,7 @@ class MsdlSettings(marginal.SpaceSettings):
     learning_rate: float = setting(6e-3, high=1)
     warp: float = setting(0.04, high=0.5)
     samples: marginal.SampleSettings = marginal.SampleSettings(
-        positives=10_000, negatives=1_000_000, mining=2.0
+        positives=10_000, negatives=1_000_000
     )
     position: SpaceChoices = SpaceChoices(level=1, keep=50)
     orientation: SpaceChoices = SpaceChoices(level=0, keep=50)
@@ -127,9 +127,7 @@ class Msdl:
         ) -> Generator[Progress, None, Stage]:
             return _learned(key, space, samples, survey, settings, data)
 
-        return fit_stages(
-            key, survey, data, plan, spaces, learn, settings.samples, settings.cluster_radius
-        )
+        return fit_stages(key, survey, data, plan, spaces, learn, settings, settings.samples)
 
 
 def _learned(

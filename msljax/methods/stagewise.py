@@ -11,7 +11,7 @@ from msljax.errors import InputError
 from msljax.imaging import GridPlan
 from msljax.methods import planning
 from msljax.methods.detector import Detector
-from msljax.methods.marginal import Marginal, SampleSettings, start_of
+from msljax.methods.marginal import Marginal, SampleSettings, SearchSettings, start_of
 from msljax.methods.recipe import Progress
 from msljax.methods.survey import Survey
 from msljax.stages import Candidates, Samples, Stage, TrainingSet, draw_samples, survivors_of
@@ -29,8 +29,8 @@ def fit_stages(
     plan: GridPlan,
     spaces: Sequence[Marginal],
     learn: Learn,
+    search: SearchSettings,
     settings: SampleSettings,
-    cluster_radius: float,
 ) -> Generator[Progress, None, Detector]:
     """Labels each space's hypotheses on the survivors of the stage before, and learns its stage."""
     start, mined = start_of(survey, plan), min(settings.mined, len(data.landmarks))
@@ -58,9 +58,9 @@ def fit_stages(
                 progress = next(learning)
                 yield progress._replace(done=(number + progress.done) / len(spaces))
         except StopIteration as end:
-            stages.append(end.value)
+            stages.append(dataclasses.replace(end.value, inherit=search.inherit))
     places = np.nanmean(survey.places, 0)
-    return Detector(start, tuple(stages), cluster_radius, survey.symmetry.undirected, places)
+    return Detector(start, tuple(stages), search.cluster_radius, survey.symmetry.undirected, places)
 
 
 def _widened(stage: Stage, factor: float) -> Stage:

@@ -85,14 +85,14 @@ def survey_of(
 ) -> Survey:
     """Brings the labels to one form and works out their symmetry."""
     if undirected:
-        pose, undirected = _agreeing(pose, landmarks)
+        pose, undirected = agreeing_boxes(pose, landmarks)
     swaps: tuple[int, ...] = ()
     if mirror is not None:
         swaps = _mirror_partners(np.nanmean(pose.to_box(landmarks), 0), mirror)
     return Survey(pose, landmarks, glances, Symmetry(undirected, mirror, swaps), any_rotation)
 
 
-def _agreeing(pose: Pose, landmarks: np.ndarray) -> tuple[Pose, bool]:
+def agreeing_boxes(pose: Pose, landmarks: np.ndarray) -> tuple[Pose, bool]:
     """Undirected boxes relabelled alike, and whether they still have no direction.
 
     Landmarks that tell the ends of the box apart give it a direction, which the networks need in

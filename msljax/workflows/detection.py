@@ -1,14 +1,12 @@
 """Finding the object in images."""
 
-import collections
-import concurrent.futures
 import dataclasses
 import functools
 import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -18,13 +16,13 @@ from msljax.errors import InputError
 from msljax.geometry import Pose
 from msljax.imaging import Case, Detection, Grid, Image, Spacing, work_origin
 from msljax.io.files import PathLike
-from msljax.io.images import frame_count, image_of
+from msljax.io.images import image_of
+from msljax.io.inputs import frames_of
 from msljax.methods import Model
 from msljax.stages import Candidates, search
+from msljax.workflows.threads import map_ahead
 
 Source: TypeAlias = Image | Case | PathLike
-T = TypeVar("T")
-R = TypeVar("R")
 
 _PROGRAMS: MutableMapping[Model, Callable[[Sequence[Grid]], jax.Array]] = (
     weakref.WeakKeyDictionary()
@@ -128,19 +126,6 @@ def survivors(
     return {s.name: own.shifted(work_origin(voxels)) for s, own in zip(stages, found, strict=True)}
 
 
-def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map` on a few threads, holding only a few items at a time."""
-    workers = min(os.cpu_count() or 1, 4)
-    with concurrent.futures.ThreadPoolExecutor(workers) as pool:
-        waiting: collections.deque[concurrent.futures.Future[R]] = collections.deque()
-        for item in items:
-            waiting.append(pool.submit(function, item))
-            if len(waiting) > 2 * workers:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-
-
 def _compiled(model: Model) -> Callable[[Sequence[Grid]], jax.Array]:
     """With the weights as constants: passing them on every call is a visible cost in 2D."""
     with _PROGRAMS_LOCK:
@@ -167,15 +152,9 @@ def _as_case(source: Source, spacing: Spacing | None) -> Case:
 
 
 def _frames(source: Source) -> Sequence[Source]:
-    """A cine as one case for each frame; anything else as it is."""
-    try:
-        case = _as_case(source, None)
-        if isinstance(case.image, Image) or case.frame is not None:
-            return [case]
-        count = frame_count(case.image)
-    except InputError:
-        return [source]  # detection meets the same error, and reports it in this row
-    return [case] if count <= 1 else [dataclasses.replace(case, frame=n) for n in range(count)]
+    if not isinstance(source, Case | str | os.PathLike):
+        return [source]
+    return frames_of(_as_case(source, None))
 
 
 def _check_model(model: Model) -> None:

@@ -71,7 +71,7 @@ def summarise(
         raise InputError(
             "2D and 3D boxes cannot be compared; check that the tables belong together"
         )
-    units = {unit_of(case) for case in truth}
+    units = {unit for case in truth if (unit := unit_of(case))}
     units |= {case.unit for case in found if isinstance(case, Detection)}
     if len(units) > 1:
         raise InputError(
@@ -99,7 +99,7 @@ def summarise(
         "cases": len(labels),
         "misses": int((errors["corner"] > MISS_SHARE * diagonal).sum()),
         "unanswered": int((~answered).sum()),
-        "unit": units.pop(),
+        "unit": units.pop() if units else "mm",
         **{name: _statistics(values) for name, values in errors.items()},
         "landmarks": {name: _statistics(np.array(values)) for name, values in landmarks.items()},
     }

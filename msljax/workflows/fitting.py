@@ -18,7 +18,7 @@ from msljax.methods.parts import places_of
 from msljax.methods.settings import overridden
 from msljax.rankboost import train_aggregation
 from msljax.stages import Candidates, TrainingSet
-from msljax.workflows.detection import map_ahead
+from msljax.workflows.threads import map_ahead
 
 Report: TypeAlias = Callable[[Progress], None]
 
@@ -88,7 +88,9 @@ def fit_ranker(
         report(Progress("ranking", len(found) / len(cases)))
     (boxes, *others), origins = jax.tree.map(lambda *leaves: np.stack(leaves), *found)
     truth = dataclasses.replace(truth, center=truth.center - origins)
-    return PartModel(tuple(parts), train_aggregation(boxes, others, places_of(parts), truth))
+    return jax.device_put(
+        PartModel(tuple(parts), train_aggregation(boxes, others, places_of(parts), truth))
+    )
 
 
 def all_candidates(

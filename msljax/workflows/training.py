@@ -16,9 +16,10 @@ from msljax.methods import Auto, Fsl, Model, Msdl, Msl, Progress, Recipe
 from msljax.methods.part_boxes import declared_parts
 from msljax.methods.settings import flattened
 from msljax.methods.survey import survey_of
-from msljax.workflows.detection import detect_all, map_ahead
+from msljax.workflows.detection import detect_all
 from msljax.workflows.evaluation import summarise
 from msljax.workflows.fitting import fit_detector, fit_parts, fit_ranker
+from msljax.workflows.threads import map_ahead
 from msljax.workflows.training_cases import (
     check_parts,
     common_unit,

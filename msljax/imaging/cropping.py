@@ -1,0 +1,158 @@
+"""Cutting a box out of an image, upright, and mapping a result back. Host only."""
+
+import dataclasses
+import itertools
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import ndimage
+
+from msljax.errors import InputError
+from msljax.geometry import Pose
+from msljax.imaging.image import MAX_VOXELS, Image
+from msljax.imaging.voxels import finite
+
+_BLUR_REACH = 3.0  # in standard deviations
+
+
+def crop(
+    image: Image,
+    pose: Pose,
+    *,
+    margin: float = 0.0,
+    spacing: ArrayLike | None = None,
+    shape: ArrayLike | None = None,
+    nearest: bool = False,
+) -> Image:
+    """The box's content with box axis i as array axis i, and an affine that lays it over `image`.
+
+    Values keep the source's unit. Outside the image they are its minimum. Where the crop is coarser
+    than the source, the source is smoothed first, so that nothing aliases.
+
+    Args:
+      image: the source.
+      pose: the box, in its world coordinates.
+      margin: added on each side, in the image's unit.
+      spacing: of the crop, one number or one for each axis; by default the source's finest.
+      shape: of the crop. Alone, it stretches the box and margin to fit. With `spacing`, it gives a
+        fixed window about the box's centre.
+      nearest: take the nearest voxel and keep the type, for masks. Otherwise the crop is float32.
+
+    Raises:
+      InputError: an argument does not fit the image, or the crop would be over the limit.
+    """
+    if not isinstance(pose, Pose) or np.shape(pose.center) != (image.dim,):
+        raise InputError(f"a crop needs one {image.dim}D box; an absent or failed result has none")
+    steps, lengths = crop_lattice(
+        np.asarray(pose.size), margin, spacing, shape, image.spacing.min()
+    )
+    affine = np.eye(image.dim + 1)
+    affine[:-1, :-1] = np.asarray(pose.rotation) * steps
+    affine[:-1, -1] = pose.center - affine[:-1, :-1] @ (lengths - 1) / 2
+    voxels = _sampled(image, affine, tuple(lengths), nearest, fill=None)
+    return dataclasses.replace(image, voxels=voxels, affine=affine)
+
+
+def crop_lattice(
+    size: np.ndarray,
+    margin: float,
+    spacing: ArrayLike | None,
+    shape: ArrayLike | None,
+    finest: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """A crop's spacing and shape; see `crop`."""
+    extent = size + 2 * margin
+    given = {
+        "spacing": finest if spacing is None else spacing,
+        "shape": 1 if shape is None else shape,
+    }
+    for name, value in given.items():
+        numbers = np.array(value, float, ndmin=1)
+        if (
+            numbers.shape not in ((1,), size.shape)
+            or not ((numbers > 0) & (numbers < np.inf)).all()
+        ):
+            raise InputError(f"a crop's {name} is 1 or {len(size)} numbers above 0, not {value}")
+    if not (np.isfinite(extent) & (extent > 0)).all():
+        raise InputError(f"a margin of {margin} leaves nothing of a box of size {size}")
+    steps, lengths = (np.broadcast_to(np.array(v, float), size.shape) for v in given.values())
+    lengths = np.ceil(extent / steps - 1e-6) if shape is None else np.ceil(lengths)
+    if lengths.prod() > MAX_VOXELS:
+        raise InputError(f"a crop of shape {lengths} is over {MAX_VOXELS:,} voxels", "too_large")
+    is_stretched = spacing is None and shape is not None
+    return extent / lengths if is_stretched else steps, np.maximum(lengths, 1).astype(int)
+
+
+def resample(
+    image: Image, like: Image, *, nearest: bool = False, fill: float | None = None
+) -> Image:
+    """`image` on the voxels of `like`, as when a crop's segmentation goes back onto its source.
+
+    Args:
+      image: what to resample.
+      like: gives the shape and the affine.
+      nearest: take the nearest voxel and keep the type, for masks.
+      fill: the value outside `image`. By default its minimum, but for a mask at most 0.
+
+    Raises:
+      InputError: the dimensions differ.
+    """
+    if image.dim != like.dim:
+        raise InputError(f"a {image.dim}D image cannot be resampled like a {like.dim}D one")
+    affine = like.affine
+    if image.plane is not None:  # a 2D file has its own world, and is placed only by its plane
+        across = np.linalg.solve(image.plane, np.eye(4) if like.plane is None else like.plane)
+        affine = across[np.ix_([0, 1, 3], [0, 1, 3])] @ affine
+    if fill is None and nearest:
+        fill = min(_minimum(image.voxels), 0)
+    return dataclasses.replace(
+        like, voxels=_sampled(image, affine, like.voxels.shape, nearest, fill)
+    )
+
+
+def _sampled(
+    image: Image, affine: np.ndarray, shape: tuple[int, ...], nearest: bool, fill: float | None
+) -> np.ndarray:
+    """The image on the lattice of that shape and affine. Only what both cover is worked on."""
+    step, lengths = np.linalg.solve(image.affine, affine), np.array(image.voxels.shape)
+    dtype = image.voxels.dtype.newbyteorder("=") if nearest else np.dtype(np.float32)
+    sigma = np.sqrt(np.maximum((step[:-1, :-1] ** 2).sum(1) - 1, 0)) / 2 * (not nearest)
+    wanted = _reached(np.linalg.inv(step), -0.5 + 0 * lengths, lengths - 0.5, 0, np.array(shape))
+    first, stop = _reached(step, wanted[0], wanted[1] - 1, 1 + _BLUR_REACH * sigma, lengths)
+    result = np.zeros(shape, dtype)
+    is_inside = np.zeros(shape, bool)
+    if (stop > first).all() and (wanted[1] > wanted[0]).all():
+        source = image.voxels[tuple(map(slice, first, stop))].astype(dtype, copy=False)
+        source = source if nearest else finite(source)
+        if sigma.max() > 0.1:
+            source = ndimage.gaussian_filter(source, sigma, mode="nearest", truncate=_BLUR_REACH)
+        part, matrix = tuple(map(slice, *wanted)), step[:-1, :-1]
+        offset = matrix @ wanted[0] + step[:-1, -1] - first
+        result[part] = ndimage.affine_transform(
+            source, matrix, offset, result[part].shape, order=1 - nearest, mode="nearest"
+        )
+        index = np.ogrid[part]
+        is_inside[part] = True
+        for row, length in zip(step, lengths, strict=False):
+            along = sum((row[k] * line for k, line in enumerate(index)), row[-1])
+            is_inside[part] &= (along >= -0.5) & (along < length - 0.5)
+    if not is_inside.all():
+        result[~is_inside] = _minimum(image.voxels) if fill is None else fill
+    return result
+
+
+def _reached(
+    step: np.ndarray, low: np.ndarray, high: np.ndarray, room: ArrayLike, lengths: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The index range that a box of indices, from `low` to `high`, covers on another lattice."""
+    corners = np.array(list(itertools.product(*zip(low, high, strict=True))))
+    corners = corners @ step[:-1, :-1].T + step[:-1, -1]
+    ends = np.floor(corners.min(0) - room), np.ceil(corners.max(0) + room) + 1
+    first, stop = (end.clip(0, lengths).astype(int) for end in ends)
+    return first, stop
+
+
+def _minimum(voxels: np.ndarray) -> float:
+    least = float(voxels.min())
+    return least if math.isfinite(least) else float(finite(voxels).min())

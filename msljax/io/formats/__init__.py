@@ -1,0 +1,1 @@
+"""One module for each image format. Each imports its library only when it opens a file."""

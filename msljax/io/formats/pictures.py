@@ -1,0 +1,58 @@
+"""PNG, JPEG and TIFF, through Pillow."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from msljax.errors import InputError
+from msljax.io.formats import itk
+from msljax.io.formats.opened import Opened, grey
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
+
+_ORIENTATION, _SIDEWAYS = 0x0112, (5, 6, 7, 8)  # in EXIF
+
+
+def open_picture(path: Path) -> Opened:
+    """A TIFF's pages are frames. A picture holds no spacing, whatever its DPI."""
+    with open_with_pillow(path) as picture:
+        # The further frames of a JPEG are previews.
+        frames = 1 if picture.format == "MPO" else getattr(picture, "n_frames", 1)
+        shape = picture.size
+        if picture.format != "TIFF" and picture.getexif().get(_ORIENTATION) in _SIDEWAYS:
+            shape = shape[::-1]  # Pillow has done this for a TIFF already
+
+    def voxels(frame: int) -> np.ndarray:
+        with open_with_pillow(path) as picture:
+            picture.seek(frame)
+            if picture.mode.startswith("RGB") and any(";16" in str(t[3]) for t in picture.tile):
+                # Pillow would keep only the upper 8 bits.
+                return grey(itk.read_array(path).reshape(frames, *shape[::-1], -1)[frame]).T
+            if not picture.mode.startswith(("I", "F")) and picture.mode != "L":
+                # Through RGBA, because a palette with transparency does not convert directly.
+                picture = upright(picture).convert("RGBA").convert("L")
+            return np.asarray(upright(picture)).T
+
+    return Opened((*shape, 1), frames, voxels)
+
+
+def open_with_pillow(path: Path) -> Any:
+    """A picture that has not been decoded yet."""
+    import PIL.Image
+
+    try:
+        return PIL.Image.open(path)
+    except PIL.Image.DecompressionBombError:
+        limit = 2 * (PIL.Image.MAX_IMAGE_PIXELS or 0)
+        raise InputError(
+            f"it is over the limit of {limit:,} pixels; crop it", "too_large"
+        ) from None
+
+
+def upright(picture: Any) -> Any:
+    """The picture as viewers show it."""
+    import PIL.ImageOps
+
+    PIL.ImageOps.exif_transpose(picture, in_place=True)
+    return picture

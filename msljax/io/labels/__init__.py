@@ -1,0 +1,1 @@
+"""Label files: masks, Slicer markups, and oriented boxes as text."""

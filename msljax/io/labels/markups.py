@@ -1,0 +1,135 @@
+"""3D Slicer's markups: ROIs and points, in `.mrk.json` and `.fcsv` files."""
+
+import csv
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from msljax.errors import InputError
+from msljax.geometry import Pose
+from msljax.imaging import Image
+from msljax.io.formats.opened import millimetres
+
+SUFFIXES = (".mrk.json", ".fcsv")
+
+_SCHEMA = (
+    "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/"
+    "Schema/markups-schema-v1.0.3.json#"
+)
+_LPS = np.array([-1.0, -1, 1])
+_SYSTEMS = {"RAS": np.ones(3), "0": np.ones(3), "LPS": _LPS, "1": _LPS}
+_FCSV_COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
+_DEFINED = "2"  # Slicer adds this code after the columns that it names
+_THICKNESS = 1.0  # of a 2D box's ROI
+
+
+class Markups(NamedTuple):
+    """Boxes and named points, in an image's world coordinates."""
+
+    boxes: list[Pose]
+    points: list[tuple[str, np.ndarray]]
+
+
+def read_markups(path: Path, image: Image) -> Markups:
+    """The ROIs, and the points that are placed. On a 2D image they are projected onto its plane."""
+    text = path.read_text("utf-8-sig")
+    entries = [_fcsv(text)] if path.suffix.lower() == ".fcsv" else json.loads(text)["markups"]
+    back, found = np.linalg.inv(image.patient_from_world), Markups([], [])
+    for entry in entries:
+        system, unit = str(entry.get("coordinateSystem", "LPS")), entry.get("coordinateUnits", "mm")
+        if system.upper() not in _SYSTEMS:
+            raise InputError(f"its coordinate system is {system}; save it in LPS or RAS")
+        scale = millimetres(unit if isinstance(unit, str) else unit[0])
+        matrix = back @ np.diag([*scale * _SYSTEMS[system.upper()], 1])
+        points = [
+            p
+            for p in entry.get("controlPoints", [])
+            if p.get("positionStatus", "defined") == "defined"
+        ]
+        if entry["type"] == "Fiducial":
+            for point in points:
+                position = (matrix @ [*point["position"], 1])[: image.dim]
+                found.points.append((point.get("label", "").strip(), position))
+        elif (
+            entry["type"] == "ROI" and (points or "center" in entry) and any(entry.get("size", ()))
+        ):
+            center = entry["center"] if "center" in entry else points[0]["position"]
+            # Without an orientation, the box lies on the RAS axes.
+            axes = np.reshape(entry.get("orientation", np.diag(_SYSTEMS[system.upper()])), (3, 3))
+            found.boxes.append(
+                _moved(matrix, np.array(center), axes, np.array(entry["size"]), image.dim)
+            )
+    return found
+
+
+def markups_text(image: Image, pose: Pose, landmarks: Mapping[str, np.ndarray]) -> str:
+    """A `.mrk.json` file with the box as an ROI and the landmarks as points, in LPS."""
+    matrix, dim = np.diag([*_LPS, 1]) @ image.patient_from_world, image.dim
+    axes = np.eye(3)
+    axes[:dim, :dim] = pose.rotation
+    center, size = np.r_[pose.center, 0][:3], np.r_[pose.size, _THICKNESS][:3]
+    box = _moved(matrix, center, axes, size, 3)
+
+    def point(label: str, position: Any) -> dict[str, Any]:
+        return {
+            "label": label,
+            "position": np.asarray(position).tolist(),
+            "positionStatus": "defined",
+        }
+
+    common = {"coordinateSystem": "LPS", "coordinateUnits": "mm", "locked": False}
+    roi = {
+        "roiType": "Box",
+        "center": box.center.tolist(),
+        "orientation": box.rotation.ravel().tolist(),
+        "size": box.size.tolist(),
+        "controlPoints": [point("box", box.center)],
+    }
+    points = [point(n, matrix[:3] @ [*np.r_[p, 0][:3], 1]) for n, p in landmarks.items()]
+    entries = [{"type": "ROI", "name": "box", **common, **roi}]
+    if points:
+        entries.append({"type": "Fiducial", "name": "landmarks", **common, "controlPoints": points})
+    return json.dumps({"@schema": _SCHEMA, "markups": entries}, indent=1)
+
+
+def _moved(
+    matrix: np.ndarray, center: np.ndarray, axes: np.ndarray, size: np.ndarray, dim: int
+) -> Pose:
+    """A 3D box under an affine map, as a box of `dim` axes.
+
+    Unequal pixel sides would shear it. It then keeps its x axis and its area, which the inverse map
+    undoes exactly.
+    """
+    axes = matrix[:3, :3] @ axes
+    if dim == 2:
+        kept = np.delete(np.arange(3), abs(axes[2] / np.linalg.norm(axes, axis=0)).argmax())
+        axes, size = axes[:2, kept], size[kept]
+    rotation, triangle = np.linalg.qr(axes)
+    rotation *= np.sign(triangle.diagonal())
+    rotation[:, -1] *= np.sign(np.linalg.det(rotation))
+    size = abs(triangle.diagonal()) * size
+    if not (np.isfinite(size) & (size > 0)).all():
+        raise InputError("its ROI has no extent along an axis; draw it again")
+    return Pose((matrix @ [*center, 1])[:dim], rotation, size)
+
+
+def _fcsv(text: str) -> dict[str, Any]:
+    """The file as the entry that a `.mrk.json` would hold. Old files name no system, and are RAS."""
+    lines = text.splitlines()
+    pairs = (line[1:].partition("=") for line in lines if line.startswith("#"))
+    header = {name.strip().lower(): value.strip() for name, _, value in pairs}
+    names = header.get("columns", _FCSV_COLUMNS).split(",")
+
+    def points() -> Iterator[dict[str, Any]]:
+        for cells in csv.reader(
+            line for line in lines if line.strip() and not line.startswith("#")
+        ):
+            row = dict(zip([*names, "status"], cells, strict=False))
+            if (row.get("status") or _DEFINED) == _DEFINED:
+                yield {"label": row["label"], "position": [float(row[axis]) for axis in "xyz"]}
+
+    system = header.get("coordinatesystem", "RAS")
+    return {"type": "Fiducial", "coordinateSystem": system, "controlPoints": list(points())}
