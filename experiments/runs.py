@@ -14,6 +14,7 @@ from absl import app, flags, logging
 import msljax
 from experiments.turning import write_turned
 from msljax.io.images import image_of
+from msljax.workflows.checks import check_labels
 from msljax.workflows.training import VALIDATION_SHARE
 from msljax.workflows.training_cases import held_out, usable_labels
 
@@ -62,7 +63,8 @@ def cases(part: str) -> list[msljax.Case]:
 def fitted_cases() -> list[msljax.Case]:
     """The training cases that a model without parts is really fitted to."""
     labels = usable_labels(cases("train"))
-    held = held_out(labels, VALIDATION_SHARE, SEED.value)
+    digests = [look.digest for look in check_labels(labels)[0]]
+    held = held_out(labels, VALIDATION_SHARE, SEED.value, digests)
     return [labels.cases[number] for number in np.flatnonzero(~held)]
 
 

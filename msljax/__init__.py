@@ -23,8 +23,10 @@ if TYPE_CHECKING:
     from msljax.workflows.detection import detect as detect
     from msljax.workflows.detection import detect_all as detect_all
     from msljax.workflows.detection import survivors as survivors
+    from msljax.workflows.drawing import plot as plot
     from msljax.workflows.evaluation import evaluate as evaluate
     from msljax.workflows.labelling import label as label
+    from msljax.workflows.report import report as report
     from msljax.workflows.training import train as train
 
 __version__ = "0.1.0"
@@ -38,6 +40,8 @@ _HOMES = {
     "Pose": "geometry",
     "crop": "imaging",
     "label": "workflows.labelling",
+    "plot": "workflows.drawing",
+    "report": "workflows.report",
     "resample": "imaging",
     "detect": "workflows.detection",
     "detect_all": "workflows.detection",

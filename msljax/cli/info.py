@@ -11,18 +11,27 @@ import msljax
 USAGE = "info MODEL|IMAGE|TABLE"
 ARGUMENTS = range(1, 2)
 
+_IMAGES_SHOWN = 20
+
 
 def define(options: flags.FlagValues) -> None:
-    """This command has no flags."""
+    """Declares the flags."""
+    flags.DEFINE_bool("undirected", False, "A table's boxes have no direction to check.", options)
 
 
 def run(arguments: list[str], options: flags.FlagValues) -> int:
     """Prints the description."""
-    from msljax.io.inputs import is_table
+    from msljax.io.inputs import images_in, is_table
+    from msljax.io.model_folder import is_model
 
     path = Path(arguments[0])
-    describe = _model if path.is_dir() else _table if is_table(path) else _image
-    print("\n".join(describe(path)))
+    if is_table(path):
+        lines = _table(path, options.undirected)
+    elif path.is_dir() and (is_model(path) or not any(images_in(path))):
+        lines = _model(path)
+    else:
+        lines = _image(path)
+    print("\n".join(lines).lstrip())
     return 0
 
 
@@ -51,13 +60,30 @@ def _model(path: Path) -> Iterator[str]:
 
 
 def _image(path: Path) -> Iterator[str]:
+    from msljax.io.inputs import images_in
+
+    cases = list(images_in(path))
+    for case in cases[:_IMAGES_SHOWN]:
+        if case.image != path or case.series:
+            yield f"\n{case.name}" + (f", series {case.series}" if case.series else "")
+        try:
+            yield from _header(case)
+        except msljax.InputError as error:
+            if len(cases) == 1:
+                raise
+            yield f"error: {case.without_name(str(error))}"
+    if len(cases) > _IMAGES_SHOWN:
+        yield f"\nand {len(cases) - _IMAGES_SHOWN} more images"
+
+
+def _header(case: "msljax.Case") -> Iterator[str]:
     import numpy as np
 
     from msljax.io.images import frame_count
 
-    image = msljax.read_image(path, frame=0)
+    image = msljax.read_image(str(case.image), series=case.series, frame=0)
     yield f"image: {image.dim}D, {_numbers(image.voxels.shape)}, {image.voxels.dtype}"
-    yield f"frames: {frame_count(path)}"
+    yield f"frames: {frame_count(str(case.image), case.series)}"
     if image.unit == "mm":
         yield f"spacing: {_numbers(image.spacing)} mm"
     else:
@@ -68,8 +94,11 @@ def _image(path: Path) -> Iterator[str]:
     yield np.array2string(image.affine, precision=4, suppress_small=True)
 
 
-def _table(path: Path) -> Iterator[str]:
+def _table(path: Path, undirected: bool) -> Iterator[str]:
     import numpy as np
+
+    from msljax.workflows.checks import check_labels, described
+    from msljax.workflows.training_cases import usable_labels
 
     cases = msljax.read_cases(path)
     sizes = np.array([case.pose.size for case in cases if case.pose is not None])
@@ -83,3 +112,9 @@ def _table(path: Path) -> Iterator[str]:
         yield f"status {status}: {count} rows"
     missing = [case.name for case in cases if not Path(str(case.image)).exists()]
     yield f"missing images: {len(missing)}" + "".join(f", such as {name}" for name in missing[:1])
+    if any(case.pose and case.status in ("", "ok") for case in cases):
+        labels = usable_labels(cases, least=1)
+        findings = check_labels(labels, undirected=undirected)[1]
+        yield f"labels to check: {len(findings)}"
+        for finding, line in zip(findings, described(labels, findings), strict=True):
+            yield f"  {'error' if finding.is_error else 'warning'}: {line}"

@@ -27,7 +27,7 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "axes",
         "principal",
-        "principal; world, for round organs; or FROM:TO, from one mask value or landmark to another.",
+        "principal; world, for round organs; or FROM:TO, two mask values or landmarks.",
         options,
     )
     define_spacing(options)

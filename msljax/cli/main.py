@@ -12,7 +12,7 @@ from absl import flags
 import msljax
 from msljax.errors import InputError
 
-COMMANDS = ("demo", "label", "train", "detect", "evaluate", "info")
+COMMANDS = ("demo", "label", "train", "detect", "evaluate", "report", "info")
 
 _HELP = {"-h", "-help", "--help", "--helpfull"}
 _FAILED, _INTERRUPTED = 2, 130

@@ -60,6 +60,15 @@ class Case:
         where = "an image in memory" if isinstance(self.image, Image) else os.fspath(self.image)
         return where if self.frame is None else f"{where} (frame {self.frame})"
 
+    @property
+    def short_name(self) -> str:
+        """The same without the folder."""
+        return os.path.basename(self.name)  # noqa: PTH119
+
+    def without_name(self, message: str) -> str:
+        """A message about the case, for a row that names it already and should hold no path."""
+        return message.removeprefix(f"{self.name}: ").removeprefix(f"{self.image}: ")
+
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Detection(Case):

@@ -98,6 +98,11 @@ class Image:
         matrix[:2, [0, 1, 3]] = -np.linalg.inv(self.affine)[:2]
         return matrix
 
+    def contains(self, world_points: ArrayLike) -> np.ndarray:
+        """Whether each point lies in some voxel."""
+        index = self.to_voxel(world_points)
+        return np.asarray(((index >= -0.5) & (index <= np.array(self.voxels.shape) - 0.5)).all(-1))
+
     def to_world(self, indices: ArrayLike) -> np.ndarray:
         """The world points of fractional array indices."""
         return np.asarray(indices) @ self.affine[:-1, :-1].T + self.affine[:-1, -1]

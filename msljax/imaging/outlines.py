@@ -28,7 +28,7 @@ class Outline(NamedTuple):
 
 
 def outline_of(mask: Image) -> Outline:
-    """The outline of a mask that is not empty. It runs halfway between voxels inside and outside."""
+    """Of a mask that is not empty. It runs halfway between the voxels inside and outside."""
     first, stop = content(mask.voxels, 0)
     islands, _ = ndimage.label(
         mask.voxels[tuple(map(slice, first, stop))], np.ones((3,) * mask.dim)

@@ -37,3 +37,11 @@ def flush(path: Path) -> None:
     """Has the file's content on the disk before a rename makes it count."""
     with path.open("rb+") as file:
         os.fsync(file.fileno())
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Writes or replaces a file in one rename."""
+    with scratch_beside(path) as scratch:
+        (draft := scratch / path.name).write_bytes(content)
+        flush(draft)
+        draft.replace(path)

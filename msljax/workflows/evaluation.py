@@ -40,6 +40,13 @@ def evaluate(
     Raises:
       InputError: a key is repeated, no key matches, or the dimensions or units differ.
     """
+    return summarise(*matched(truth, found), undirected=undirected)
+
+
+def matched(
+    truth: PathLike | Iterable[Case], found: PathLike | Iterable[Case]
+) -> tuple[list[Case], list[Case | None]]:
+    """The labelled cases, and each one's answer if it has any."""
     true_cases, true_name = _cases(truth, "the labels", strict=True)
     answers, found_name = _cases(found, "the detections", strict=False)
     true_cases = [case for case in true_cases if case.pose is not None]
@@ -53,9 +60,9 @@ def evaluate(
         keys.append((_key_within(truth), _key_within(found)))
     for true_key, found_key in keys:
         by_key = _unique(answers, found_key, found_name)
-        matched = [by_key.get(key) for key in _unique(true_cases, true_key, true_name)]
-        if any(matched):
-            return summarise(true_cases, matched, undirected=undirected)
+        own_answers = [by_key.get(key) for key in _unique(true_cases, true_key, true_name)]
+        if any(own_answers):
+            return true_cases, own_answers
     raise InputError(
         f"{found_name} names none of the images in {true_name}; paths are relative to each table"
     )
@@ -65,12 +72,7 @@ def summarise(
     truth: Sequence[Case], found: Sequence[Case | None], *, undirected: bool
 ) -> dict[str, Any]:
     """`evaluate` for labelled cases and their answers in the same order."""
-    labels = [case.pose for case in truth if case.pose is not None]
-    poses = [case.pose if case and _is_valid(case.pose) else None for case in found]
-    if len({pose.dim for pose in (*labels, *poses) if pose is not None}) > 1:
-        raise InputError(
-            "2D and 3D boxes cannot be compared; check that the tables belong together"
-        )
+    errors = case_errors(truth, found, undirected)
     units = {unit for case in truth if (unit := unit_of(case))}
     units |= {case.unit for case in found if isinstance(case, Detection)}
     if len(units) > 1:
@@ -79,16 +81,7 @@ def summarise(
             "pictures (the `spacing` column) as for detection (--spacing)"
         )
 
-    answered = np.array([pose is not None for pose in poses])
-    true = stack(labels)
-    answer = stack(
-        [label if pose is None else pose for label, pose in zip(labels, poses, strict=True)]
-    )
-    diagonal = np.linalg.norm(true.size, axis=1)
-    errors = {
-        name: np.where(answered, values, 180 if name == "angle" else diagonal)
-        for name, values in _box_errors(true, answer, undirected).items()
-    }
+    answered, diagonal = errors["is_answered"], errors["diagonal"]
     landmarks = collections.defaultdict(list)
     for case, other, limit, has_box in zip(truth, found, diagonal, answered, strict=True):
         points = {n.lower(): p for n, p in other.landmarks.items()} if other and has_box else {}
@@ -96,13 +89,34 @@ def summarise(
             guess = points.get(name.lower())
             landmarks[name].append(limit if guess is None else np.linalg.norm(guess - point))
     return {
-        "cases": len(labels),
-        "misses": int((errors["corner"] > MISS_SHARE * diagonal).sum()),
+        "cases": len(answered),
+        "misses": int(errors["is_miss"].sum()),
         "unanswered": int((~answered).sum()),
         "unit": units.pop() if units else "mm",
-        **{name: _statistics(values) for name, values in errors.items()},
+        **{name: _statistics(errors[name]) for name in ("center", "corner", "angle", "size")},
         "landmarks": {name: _statistics(np.array(values)) for name, values in landmarks.items()},
     }
+
+
+def case_errors(
+    truth: Sequence[Case], found: Sequence[Case | None], undirected: bool
+) -> dict[str, np.ndarray]:
+    """Each case's box errors by name, its `diagonal`, `is_answered` and `is_miss`."""
+    labels = [case.pose for case in truth if case.pose is not None]
+    poses = [case.pose if case and _is_valid(case.pose) else None for case in found]
+    if len({pose.dim for pose in (*labels, *poses) if pose is not None}) > 1:
+        raise InputError(
+            "2D and 3D boxes cannot be compared; check that the tables belong together"
+        )
+    true, answered = stack(labels), np.array([pose is not None for pose in poses])
+    answer = stack([pose or label for label, pose in zip(labels, poses, strict=True)])
+    diagonal = np.linalg.norm(true.size, axis=1)
+    errors = {
+        name: np.where(answered, values, 180 if name == "angle" else diagonal)
+        for name, values in _box_errors(true, answer, undirected).items()
+    }
+    is_miss = errors["corner"] > MISS_SHARE * diagonal
+    return errors | {"diagonal": diagonal, "is_answered": answered, "is_miss": is_miss}
 
 
 def _is_valid(pose: Pose | None) -> bool:

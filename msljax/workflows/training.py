@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -16,14 +17,14 @@ from msljax.methods import Auto, Fsl, Model, Msdl, Msl, Progress, Recipe
 from msljax.methods.part_boxes import declared_parts
 from msljax.methods.settings import flattened
 from msljax.methods.survey import survey_of
+from msljax.workflows.checks import Look, check_labels, described
 from msljax.workflows.detection import detect_all
 from msljax.workflows.evaluation import summarise
 from msljax.workflows.fitting import fit_detector, fit_parts, fit_ranker
-from msljax.workflows.threads import map_ahead
 from msljax.workflows.training_cases import (
+    Labels,
     check_parts,
     common_unit,
-    first_look,
     held_out,
     usable_labels,
 )
@@ -31,6 +32,8 @@ from msljax.workflows.training_cases import (
 RECIPES: dict[str, Recipe] = {"auto": Auto(), "msl": Msl(), "fsl": Fsl(), "msdl": Msdl()}
 
 VALIDATION_SHARE = 0.1
+
+_MOST_WARNINGS = 10
 
 RANKING_SHARE = 0.2
 """With parts, the detectors do not see this further share of the cases, and the ranker does."""
@@ -76,20 +79,16 @@ def train(
         raise InputError(f"--mirror is an axis of the box ({', '.join(axes)}), not {mirror!r}")
     if parts and undirected:
         raise InputError("--parts needs boxes with a direction, so it excludes --undirected")
-    held = held_out(labels, VALIDATION_SHARE, seed)
     declared = declared_parts(parts, labels.landmark_names) if parts else []
-    unseen = held | held_out(labels, VALIDATION_SHARE + RANKING_SHARE, seed) if parts else held
+    looks = _checked(labels, undirected, report)
+    glances, units, digests = zip(*looks, strict=True)
+    unit = common_unit(labels.cases, units)
+    held = unseen = held_out(labels, VALIDATION_SHARE, seed, digests)
+    if parts:
+        unseen = held | held_out(labels, VALIDATION_SHARE + RANKING_SHARE, seed, digests)
     used, ranked = np.flatnonzero(~unseen), np.flatnonzero(unseen & ~held)
     if parts:
         check_parts(labels, declared, used, ranked)
-
-    looks = []
-    for look in map_ahead(lambda i: first_look(labels.cases[i], labels.pose[i]), range(len(held))):
-        looks.append(look)
-        report(Progress("reading images", len(looks) / len(held)))
-    raise_if_any([look for look in looks if isinstance(look, str)])
-    glances, units = zip(*looks, strict=True)
-    unit = common_unit(labels.cases, units)
 
     survey = survey_of(
         labels.pose[used],
@@ -143,6 +142,17 @@ def train(
         found.append(detection)
         report(Progress("validating", len(found) / len(checked)))
     return dataclasses.replace(model, validation=summarise(checked, found, undirected=undirected))
+
+
+def _checked(labels: Labels, undirected: bool, report: Callable[[Progress], None]) -> list[Look]:
+    """A look at every image. Raises the errors among the findings, and warns of the rest."""
+    looks, findings = check_labels(labels, undirected=undirected, progress=report)
+    raise_if_any(described(labels, [finding for finding in findings if finding.is_error]))
+    for line in described(labels, findings[:_MOST_WARNINGS]):
+        warnings.warn(line, stacklevel=3)
+    if (more := len(findings) - _MOST_WARNINGS) > 0:
+        warnings.warn(f"{more} more labels look wrong; `msljax info TABLE` lists all", stacklevel=3)
+    return [look for look in looks if look]
 
 
 def _recipe(method: str | Recipe) -> Recipe:

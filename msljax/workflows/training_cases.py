@@ -11,9 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from msljax.errors import InputError, raise_if_any
 from msljax.geometry import Pose, stack
-from msljax.imaging import Case, Image, Unit
-from msljax.io.images import image_of
-from msljax.methods.survey import Glance, glance
+from msljax.imaging import Case, Unit
 
 MIN_CASES = 10
 """Fewer cannot both train a model and say how good it is."""
@@ -40,7 +38,7 @@ class Labels:
     landmarks: np.ndarray
 
 
-def usable_labels(given: Iterable[Case]) -> Labels:
+def usable_labels(given: Iterable[Case], least: int = MIN_CASES) -> Labels:
     """Selects the cases to train on and checks their labels, without opening an image."""
     everything = list(given)
     cases, poses = [], []
@@ -48,9 +46,9 @@ def usable_labels(given: Iterable[Case]) -> Labels:
         if case.pose is not None and case.status in ("", "ok"):
             cases.append(case)
             poses.append(jax.tree.map(lambda part: np.asarray(part, float), case.pose))
-    if len(cases) < MIN_CASES:
+    if len(cases) < least:
         raise InputError(
-            f"training needs at least {MIN_CASES} cases with a box and a status that is empty or "
+            f"training needs at least {least} cases with a box and a status that is empty or "
             f"ok, and got {len(cases)} of {len(everything)}; label more images"
         )
 
@@ -91,27 +89,6 @@ def _label_problem(case: Case, pose: Pose, dim: int) -> str | None:
     return None
 
 
-def first_look(case: Case, pose: Pose) -> tuple[Glance, Unit] | str:
-    """Reads a case's image and summarises it, or says what is wrong with it."""
-    try:
-        image = image_of(case)
-    except InputError as error:
-        return str(error)
-    if image.dim != pose.dim:
-        return f"{case.name}: the image is {image.dim}D and its box is {pose.dim}D; correct the row"
-    if not _is_inside(image, np.asarray(pose.center)):
-        remedy = "check the row" + (" and its spacing" if image.dim == 2 else "")
-        if image.dim == 3 and _is_inside(image, np.asarray(pose.center) * [-1, -1, 1]):
-            remedy = "it looks like LPS, and tables are in RAS: negate x and y"
-        return f"{case.name}: the box's centre is outside the image; {remedy}"
-    return glance(image, pose), image.unit
-
-
-def _is_inside(image: Image, point: np.ndarray) -> bool:
-    index = image.to_voxel(point)
-    return bool(((index >= -0.5) & (index <= np.array(image.voxels.shape) - 0.5)).all())
-
-
 def common_unit(cases: Sequence[Case], units: Sequence[Unit]) -> Unit:
     """The one unit of all images."""
     if len(set(units)) > 1:
@@ -122,22 +99,22 @@ def common_unit(cases: Sequence[Case], units: Sequence[Unit]) -> Unit:
     return units[0]
 
 
-def group_numbers(cases: Sequence[Case]) -> np.ndarray:
-    """Numbers from 0, equal for cases that are tied together by their group or their file."""
+def group_numbers(cases: Sequence[Case], digests: Sequence[bytes] = ()) -> np.ndarray:
+    """Numbers from 0, equal for cases that are tied together by group, file or voxels."""
     first: dict[Hashable, int] = {}
     links = [
         (index, first.setdefault(tie, index))
         for index, case in enumerate(cases)
-        for tie in (case.key[:2], case.group)
+        for tie in (case.key[:2], case.group, *digests[index : index + 1])
         if tie is not None and tie != ""
     ]
     graph = coo_array((np.ones(len(links)), np.transpose(links)), (len(cases),) * 2)
     return np.asarray(connected_components(graph, directed=False)[1])
 
 
-def held_out(labels: Labels, share: float, seed: int) -> np.ndarray:
-    """Marks about `share` of the cases for validation, never dividing a group or a file."""
-    count, group_of = len(labels.cases), group_numbers(labels.cases)
+def held_out(labels: Labels, share: float, seed: int, digests: Sequence[bytes] = ()) -> np.ndarray:
+    """Marks about `share` of the cases for validation, never dividing `group_numbers`."""
+    count, group_of = len(labels.cases), group_numbers(labels.cases, digests)
     groups = group_of.max() + 1
     held = np.zeros(count, bool)
     labelled = np.isfinite(labels.landmarks).all(-1)

@@ -132,8 +132,8 @@ def _even_step(places: list[list[Slice]]) -> np.ndarray:
     counts, positions = [len(place) for place in places], np.array([p[0].position for p in places])
     if min(counts) < max(counts):
         raise InputError(
-            f"slices are missing or repeated: the place of {places[np.argmin(counts)][0].path.name} "
-            f"has {min(counts)}, and others have {max(counts)}; export the series again",
+            f"slices are missing or repeated: the place of {places[np.argmin(counts)][0].path.name}"
+            f" has {min(counts)}, and others have {max(counts)}; export the series again",
             "missing_slice",
         )
     step = (positions[-1] - positions[0]) / (len(places) - 1)
@@ -142,7 +142,7 @@ def _even_step(places: list[list[Slice]]) -> np.ndarray:
         gaps = np.linalg.norm(np.diff(positions, axis=0), axis=1)
         before, after = (places[gaps.argmax() + n][0].path.name for n in (0, 1))
         raise InputError(
-            f"a slice is missing, or they are unevenly placed: there is a gap of {gaps.max():.3g} mm "
+            f"a slice is missing or misplaced: there is a gap of {gaps.max():.3g} mm "
             f"between {before} and {after}, where others are {gaps.min():.3g} mm apart; "
             "export the whole series again",
             "missing_slice",

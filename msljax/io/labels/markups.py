@@ -117,7 +117,7 @@ def _moved(
 
 
 def _fcsv(text: str) -> dict[str, Any]:
-    """The file as the entry that a `.mrk.json` would hold. Old files name no system, and are RAS."""
+    """As the entry that a `.mrk.json` would hold. Old files name no system, and are RAS."""
     lines = text.splitlines()
     pairs = (line[1:].partition("=") for line in lines if line.startswith("#"))
     header = {name.strip().lower(): value.strip() for name, _, value in pairs}
