@@ -84,13 +84,13 @@ class MsdlSettings(marginal.SpaceSettings):
     cascade_sparsity: float = setting(0.98, high=0.999)
     pruning_steps: int = setting(400, low=2)
     pruning_rounds: int = setting(8, low=1)
-    steps: int = setting(5000, low=1)
+    steps: int = setting(6000, low=1)
     cascade_steps: int = setting(2500, low=1)
     batch: int = setting(128, low=2, high=EXAMPLES)
     learning_rate: float = setting(6e-3, high=1)
     warp: float = setting(0.04, high=0.5)
     samples: marginal.SampleSettings = marginal.SampleSettings(
-        positives=10_000, negatives=1_000_000
+        positives=20_000, negatives=1_000_000
     )
     position: SpaceChoices = SpaceChoices(level=1, keep=50)
     orientation: SpaceChoices = SpaceChoices(level=0, keep=50)
