@@ -18,6 +18,7 @@ from absl import flags
 import msljax
 from experiments import runs
 from msljax.geometry import stack
+from msljax.imaging.grid import padded
 from msljax.io.images import image_of
 from msljax.methods.parts import places_of
 from msljax.rankboost import Ranker, train_aggregation
@@ -72,7 +73,7 @@ def main() -> None:
 
     columns = {"Independent": [], "Ranked, four folds": [], "Ranked, from train": []}
     for case, own, origin, fold in zip(val, found, origins, folds, strict=True):
-        grids = model.grids(image_of(case))
+        grids = padded(model.grids(image_of(case)))
         answers = [ranked(ranker, grids) for ranker in (rankers[fold], model.part_model.ranker)]
         for column, answer in zip(columns.values(), [independently(*own), *answers], strict=True):
             column.append(as_case(case, answer, origin, names))
@@ -80,7 +81,7 @@ def main() -> None:
     figures = [{"centre": s["center"], "corner": s["corner"], **s["landmarks"]} for s in summaries]
     rows = [[name, *(runs.spread(f[name], "worst10") for f in figures)] for name in figures[0]]
     runs.print_table(["Error", *columns], [*rows, ["misses", *(s["misses"] for s in summaries)]])
-    draw_comparison(val[:_DRAWN], columns["Ranked, from train"], runs.output("figure1.png"))
+    draw_comparison(val[:_DRAWN], columns["Ranked, from train"][:_DRAWN], runs.output("figure1.png"))
 
 
 if __name__ == "__main__":

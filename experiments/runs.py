@@ -13,6 +13,7 @@ from absl import app, flags, logging
 
 import msljax
 from experiments.turning import write_turned
+from msljax.imaging.grid import padded
 from msljax.io.images import image_of
 from msljax.workflows.checks import check_labels
 from msljax.workflows.training import VALIDATION_SHARE
@@ -107,7 +108,9 @@ def hypotheses(model: msljax.Model, labelled: Sequence[msljax.Case]) -> int:
     """The median number of hypotheses that all stages together test in an image."""
     first, *later = model.detector.stages
     count = jax.jit(lambda grid: first.space.count(grid, model.detector.start.pose))
-    total = statistics.median(int(count(model.grids(image_of(case))[0])) for case in labelled)
+    total = statistics.median(
+        int(count(padded(model.grids(image_of(case)))[0])) for case in labelled
+    )
     for before, stage in zip(model.detector.stages, later, strict=False):
         total += stage.space.count(None, model.detector.start.pose[np.zeros(before.keep, int)])
     return round(total)

@@ -21,12 +21,12 @@ if TYPE_CHECKING:
     from msljax.io.table_writer import write_cases as write_cases
     from msljax.methods import Model as Model
     from msljax.workflows.detection import detect as detect
-    from msljax.workflows.detection import detect_all as detect_all
     from msljax.workflows.detection import survivors as survivors
     from msljax.workflows.drawing import plot as plot
     from msljax.workflows.evaluation import evaluate as evaluate
     from msljax.workflows.labelling import label as label
     from msljax.workflows.report import report as report
+    from msljax.workflows.streaming import detect_all as detect_all
     from msljax.workflows.training import train as train
 
 __version__ = "0.1.0"
@@ -44,7 +44,7 @@ _HOMES = {
     "report": "workflows.report",
     "resample": "imaging",
     "detect": "workflows.detection",
-    "detect_all": "workflows.detection",
+    "detect_all": "workflows.streaming",
     "evaluate": "workflows.evaluation",
     "load": "io.model_folder",
     "read_cases": "io.table_reader",

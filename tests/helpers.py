@@ -47,3 +47,14 @@ def storage_orders(image):
 def assert_same_pose(a, b, atol=1e-9):
     for part in ("center", "rotation", "size"):
         np.testing.assert_allclose(getattr(a, part), getattr(b, part), atol=atol)
+
+
+def itk_image(image):
+    """The volume as SimpleITK holds it, in LPS."""
+    import SimpleITK
+
+    made, lps = SimpleITK.GetImageFromArray(image.voxels.T), np.diag([-1, -1, 1, 1]) @ image.affine
+    made.SetSpacing(image.spacing)
+    made.SetDirection((lps[:3, :3] / image.spacing).ravel())
+    made.SetOrigin(lps[:3, 3])
+    return made

@@ -109,15 +109,14 @@ def test_bad_files_are_named_with_their_cause(tmp_path, rng):
         assert "\n" not in str(caught.value)
 
 
-def test_16_bit_colour_is_refused_not_cut_to_8_bits(tmp_path):
+def test_16_bit_colour_is_not_cut_to_8_bits(tmp_path):
     def chunk(body):
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
 
     header = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0)
-    chunks = map(chunk, (header, b"IDAT" + zlib.compress(bytes(7)), b"IEND"))
+    chunks = map(chunk, (header, b"IDAT" + zlib.compress(b"\0" + b"\x12\x34" * 3), b"IEND"))
     (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
-    with pytest.raises(InputError, match="16-bit grey"):
-        read_image(tmp_path / "a.png")
+    assert read_image(tmp_path / "a.png").voxels.tolist() == [[0x1234]]
 
 
 def test_inputs_follow_links_and_a_table_row_wins(tmp_path):

@@ -153,7 +153,7 @@ def grow_tree(
             )
             if new.totals.min() >= growth.least:
                 leaves.append(new)
-        nodes.append(Stumps(*(part[:used] for part in stumps[:3]), stumps.bias))
+        nodes.append(jax.tree.map(lambda part, n=used: part[:n] if part.ndim else part, stumps))
         yield _assembled(nodes, children, share, growth.softness)
 
 

@@ -1,67 +1,78 @@
 """Find the object in images, folders or the rows of a table."""
 
-import collections
-import math
 import sys
 from pathlib import Path
 
 from absl import flags
 
-import msljax
+from msljax.cli.options import check_file_output, define_spacing
 from msljax.errors import InputError
 
 USAGE = "detect INPUT... --model=DIR --output=FOUND.csv [FLAGS]"
 ARGUMENTS = range(1, sys.maxsize)
 REQUIRED = ("model", "output")
 
-_ERRORS_SHOWN = 10
-
 
 def define(options: flags.FlagValues) -> None:
     """Declares the flags."""
     flags.DEFINE_string("model", None, "The model folder.", options)
     flags.DEFINE_string("output", None, "The table to write.", options)
-    flags.DEFINE_float(
-        "spacing", None, "mm per pixel, for files that hold none.", flag_values=options
-    )
-    flags.DEFINE_bool("overwrite", False, "Replace an existing table.", options)
+    define_spacing(options)
+    flags.DEFINE_string("crops", None, "A folder for upright crops, or a STORE.zarr.", options)
+    flags.DEFINE_float("crop_margin", 0.0, "mm on each side of the box (0).", 0, 1e4, options)
+    flags.DEFINE_list("crop_spacing", None, "mm per voxel: one number, or one an axis.", options)
+    flags.DEFINE_list("crop_shape", None, "Voxels. Alone, it stretches the box to fit.", options)
+    flags.DEFINE_string("slicer", None, "A folder for 3D Slicer markups.", options)
+    flags.DEFINE_string("scheduler", None, "The address of a Dask scheduler to run on.", options)
+    flags.DEFINE_bool("resume", False, "Do only what is missing, and retry errors.", options)
+    flags.DEFINE_bool("overwrite", False, "Replace existing outputs.", options)
 
 
 def run(arguments: list[str], options: flags.FlagValues) -> int:
     """Writes a row for each image and frame."""
     from msljax.cli import display
-    from msljax.io.files import check_output
-    from msljax.io.inputs import gather_cases
-    from msljax.methods import Progress
+    from msljax.workflows.cohort import detect_cohort
+    from msljax.workflows.exports import Exports
 
-    if options.spacing is not None and not 0 < options.spacing < math.inf:
-        raise InputError(f"--spacing is a number of mm above 0, not {options.spacing}")
     output = Path(options.output)
-    if output.is_dir() or output.resolve() in (Path(name).resolve() for name in arguments):
-        raise InputError(f"--output={output} is a folder or an input; name a new table")
-    if output.suffix.lower() != ".csv":
-        raise InputError(f"--output={output} must be a .csv file")
-    check_output(output, options.overwrite)
-    cases = gather_cases(arguments)
-    model = msljax.load(options.model)
-    display.say_backend()
-
-    found, started = [], 0
+    check_file_output(output, arguments, overwrite=True)
+    exports = Exports(
+        Path(options.crops) if options.crops else None,
+        Path(options.slicer) if options.slicer else None,
+        options.crop_margin,
+        _numbers(options, "crop_spacing", float),
+        _numbers(options, "crop_shape", int),
+    )
+    if not options.scheduler:
+        display.say_backend()
     with display.progress_display() as show:
-        for detection in msljax.detect_all(model, cases, spacing=options.spacing):
-            found.append(detection)
-            started += not detection.frame
-            show(Progress("detecting", started / len(cases)))
+        tally = detect_cohort(
+            options.model,
+            arguments,
+            output,
+            spacing=options.spacing,
+            exports=exports,
+            scheduler=options.scheduler,
+            resume=options.resume,
+            overwrite=options.overwrite,
+            progress=show,
+        )
 
-    errors = [detection for detection in found if detection.status == "error"]
-    for detection in errors[:_ERRORS_SHOWN]:
-        display.say(f"error: {detection.name}: {detection.message}")
-    if len(errors) > _ERRORS_SHOWN:
-        display.say(f"error: {len(errors) - _ERRORS_SHOWN} more images failed")
-    if len(errors) == len(found) and output.exists():
-        display.say(f"No image could be used, so {output} is kept as it was.")
-        return 2
-    msljax.write_cases(found, output, overwrite=options.overwrite)
-    counts = collections.Counter(detection.status for detection in found)
-    display.say(f"Wrote {output}: {', '.join(f'{n} {status}' for status, n in counts.items())}.")
-    return 2 if len(errors) == len(found) else 1 if errors else 0
+    errors, rows = tally.statuses["error"], tally.statuses.total()
+    for line in tally.errors:
+        display.say(f"error: {line}")
+    if errors > len(tally.errors):
+        display.say(f"error: {errors - len(tally.errors)} more images failed")
+    counts = ", ".join(f"{count} {status}" for status, count in tally.statuses.most_common())
+    resumed = f" ({tally.resumed} were there already)" if tally.resumed else ""
+    kept = f"No image could be used, so {output} is kept as it was."
+    display.say(f"Wrote {output}: {counts}{resumed}." if tally.is_written else kept)
+    return 2 if errors == rows else 1 if errors else 0
+
+
+def _numbers(options: flags.FlagValues, name: str, kind: type) -> tuple | None:
+    try:
+        return tuple(map(kind, options[name].value or ())) or None
+    except ValueError:
+        what = "whole numbers" if kind is int else "numbers"
+        raise InputError(f"--{name} takes {what} with commas between them") from None

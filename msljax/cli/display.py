@@ -46,10 +46,14 @@ def progress_display() -> Iterator[Callable[[Progress], None]]:
         def show(progress: Progress) -> None:
             nonlocal began, printed, first, last
             now = time.monotonic()
+            if progress.task == last.task and last.done <= progress.done < min(last.done + 1e-3, 1):
+                return  # thousands of images a second would each redraw the bar
             if progress.done < last.done:  # a new phase; its first piece may include compiling
                 began, first = now, progress
             state = f"{progress.done:.0%}"
             if (gained := progress.done - first.done) >= _ENOUGH_TO_JUDGE and progress.done < 1:
+                if progress.items:
+                    state += f", {gained * progress.items / (now - began):.1f} images/s"
                 state += f", about {duration((now - began) * (1 - progress.done) / gained)} left"
             bar.update(row, description=progress.task, completed=progress.done, state=state)
             if bar.disable and (

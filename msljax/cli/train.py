@@ -1,6 +1,8 @@
 """Train a model on a table of labelled images."""
 
+import shutil
 import time
+from pathlib import Path
 
 from absl import flags
 
@@ -36,6 +38,7 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_multi_string(
         "set", [], "NAME=VALUE overrides a setting that `msljax info MODEL` lists.", options
     )
+    flags.DEFINE_bool("resume", False, "Go on from the last finished stage.", options)
     flags.DEFINE_bool("overwrite", False, "Replace an existing model.", options)
 
 
@@ -43,6 +46,7 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
     """Trains, saves, and prints the validation figures."""
     began = time.monotonic()
     from msljax.cli import display
+    from msljax.io.checkpoints import checkpoint_folder
     from msljax.io.model_folder import check_destination
 
     settings = {}
@@ -52,6 +56,7 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
             raise InputError(f"--set takes NAME=VALUE, not {change!r}")
     check_destination(options.model, options.overwrite)
     cases = msljax.read_cases(arguments[0])
+    checkpoints = checkpoint_folder(Path(options.model))
     display.say_backend()
     with display.progress_display() as show:
         model = msljax.train(
@@ -63,9 +68,12 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
             any_rotation=options.any_rotation,
             parts=options.parts,
             settings=settings,
+            checkpoints=checkpoints,
+            resume=options.resume,
             progress=show,
         )
     msljax.save(model, options.model, overwrite=options.overwrite)
+    shutil.rmtree(checkpoints, ignore_errors=True)
 
     if skipped := model.options["skipped_cases"]:
         display.say(f"Rows skipped for having no box, or a status other than ok: {skipped}.")

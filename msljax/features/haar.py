@@ -52,7 +52,7 @@ class Haar:
             return pairs
 
         taps, weights = jnp.asarray(self.taps).T, jnp.asarray(self.weights).T.astype(jnp.uint32)
-        index, stride, volume = start, 1, 1
+        index, stride, volume = start, jnp.ones((), int), jnp.ones((), int)
         for axis, (first, cell) in reversed(list(enumerate(unfused(sums, rounded)))):
             index = (
                 index + jnp.clip(first + taps[axis, ..., None] * cell, 0, shape[axis] - 1) * stride
@@ -77,7 +77,7 @@ def _placed(integrals: Grid, poses: Pose) -> tuple[Array, Array, Array, Array]:
     sign: Array | float = 1.0
     if (count := affines.shape[-3]) > 1:
         cosines = matmul(affines[..., 0, :-1], poses.rotation[..., :1])[..., 0]
-        chosen = abs(cosines).argmax(-1)[:, None] == np.arange(count)
+        chosen = jnp.abs(cosines).argmax(-1)[:, None] == np.arange(count)
         sign = jnp.sign((chosen * cosines).sum(-1, keepdims=True))
         start = (chosen * integrals.start).sum(-1)
         shape = (chosen[..., None] * integrals.shape).sum(-2)

@@ -44,9 +44,13 @@ def crop(
     """
     if not isinstance(pose, Pose) or np.shape(pose.center) != (image.dim,):
         raise InputError(f"a crop needs one {image.dim}D box; an absent or failed result has none")
-    steps, lengths = crop_lattice(
-        np.asarray(pose.size), margin, spacing, shape, image.spacing.min()
-    )
+    extent = np.asarray(pose.size) + 2 * margin
+    if not (np.isfinite(extent) & (extent > 0)).all():
+        raise InputError(f"a margin of {margin} leaves nothing of a box of size {pose.size}")
+    steps = per_axis("spacing", image.spacing.min() if spacing is None else spacing, image.dim)
+    lengths = per_axis("shape", extent / steps * (1 - 1e-7) if shape is None else shape, image.dim)
+    if spacing is None and shape is not None:
+        steps = extent / lengths
     affine = np.eye(image.dim + 1)
     affine[:-1, :-1] = np.asarray(pose.rotation) * steps
     affine[:-1, -1] = pose.center - affine[:-1, :-1] @ (lengths - 1) / 2
@@ -54,34 +58,15 @@ def crop(
     return dataclasses.replace(image, voxels=voxels, affine=affine)
 
 
-def crop_lattice(
-    size: np.ndarray,
-    margin: float,
-    spacing: ArrayLike | None,
-    shape: ArrayLike | None,
-    finest: float,
-) -> tuple[np.ndarray, np.ndarray]:
-    """A crop's spacing and shape; see `crop`."""
-    extent = size + 2 * margin
-    given = {
-        "spacing": finest if spacing is None else spacing,
-        "shape": 1 if shape is None else shape,
-    }
-    for name, value in given.items():
-        numbers = np.array(value, float, ndmin=1)
-        if (
-            numbers.shape not in ((1,), size.shape)
-            or not ((numbers > 0) & (numbers < np.inf)).all()
-        ):
-            raise InputError(f"a crop's {name} is 1 or {len(size)} numbers above 0, not {value}")
-    if not (np.isfinite(extent) & (extent > 0)).all():
-        raise InputError(f"a margin of {margin} leaves nothing of a box of size {size}")
-    steps, lengths = (np.broadcast_to(np.array(v, float), size.shape) for v in given.values())
-    lengths = np.ceil(extent / steps - 1e-6) if shape is None else np.ceil(lengths)
-    if lengths.prod() > MAX_VOXELS:
-        raise InputError(f"a crop of shape {lengths} is over {MAX_VOXELS:,} voxels", "too_large")
-    is_stretched = spacing is None and shape is not None
-    return extent / lengths if is_stretched else steps, np.maximum(lengths, 1).astype(int)
+def per_axis(name: str, value: ArrayLike, dim: int) -> np.ndarray:
+    """A crop's spacing or shape as a number for each axis, or an `InputError`."""
+    numbers = np.array(value, float, ndmin=1)
+    if numbers.shape not in ((1,), (dim,)) or not ((numbers > 0) & (numbers < np.inf)).all():
+        raise InputError(f"a crop's {name} is 1 or {dim} numbers above 0, not {numbers.tolist()}")
+    numbers = np.broadcast_to(numbers, dim)
+    if name == "shape" and numbers.prod() > MAX_VOXELS:
+        raise InputError(f"a crop of shape {numbers} is over {MAX_VOXELS:,} voxels", "too_large")
+    return np.ceil(numbers).astype(int) if name == "shape" else numbers
 
 
 def resample(

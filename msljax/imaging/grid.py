@@ -98,6 +98,26 @@ def concatenate(grids: Sequence[Grid]) -> Grid:
     )
 
 
+def buffers(grids: Sequence[Grid]) -> list[Array]:
+    """The flat arrays of some grids, whose lengths are compiled into a program."""
+    own = ((g.voxels, g.gradients, g.integrals.voxels if g.integrals else None) for g in grids)
+    return [buffer for three in own for buffer in three if buffer is not None]
+
+
+def padded(grids: Sequence[Grid], lengths: Sequence[int] = ()) -> list[Grid]:
+    """The grids with their `buffers` filled up to these lengths, or to powers of four. Host only.
+
+    That changes no answer, and lets images of many shapes share one compiled program.
+    """
+    old = buffers(grids)
+    lengths = lengths or [min(4 ** math.ceil(math.log(b.size, 4)), 2**31 - 1) for b in old]
+    new = {id(b): np.zeros(length, b.dtype) for b, length in zip(old, lengths, strict=True)}
+    for buffer in old:
+        new[id(buffer)][: buffer.size] = buffer
+    filled: list[Grid] = jax.tree.map(lambda leaf: new.get(id(leaf), leaf), list(grids))
+    return filled
+
+
 def sample(
     grid: Grid,
     poses: Pose,

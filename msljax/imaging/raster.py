@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float, UInt8, UInt32
 from scipy import ndimage
 
-from msljax.geometry import rotations
+from msljax.geometry import Array, rotations
 from msljax.imaging.grid import LEVELS, Grid, packed
 from msljax.imaging.voxels import block_means, content
 
@@ -133,7 +133,7 @@ def _gradients(level: UInt8[np.ndarray, "..."]) -> UInt32[np.ndarray, "..."]:
     return words
 
 
-def _integrals(frames: list[tuple[np.ndarray, np.ndarray]], scale: np.ndarray) -> Grid:
+def _integrals(frames: list[tuple[np.ndarray, np.ndarray]], scale: Array) -> Grid:
     """Entry i is the sum of the voxels before i on every axis.
 
     Sums wrap around in 32 bits, so a box's sum is exact however large the image is.

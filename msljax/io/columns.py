@@ -33,12 +33,17 @@ def landmark_of(column: str) -> str | None:
     return match[1] if match else None
 
 
+def is_path(column: str, cell: str) -> bool:
+    """Whether a cell besides the image's names a file. A crop may be an index in a store."""
+    return bool(cell) and (column == "mask" or (column == "crop" and not cell.isdecimal()))
+
+
 def canonical(title: str) -> str:
     """The name of a column of ours however it was typed; any other title as it is."""
     name = column_name(title)
     if landmark_of(title):
         return title  # written exactly, so the capitals in `landmark_LV_x` are meant
-    ours = (*KEY, "group", *SPACING, *MASK, *RESULT, *box(2), *box(3))
+    ours = (*KEY, "group", *SPACING, *MASK, "crop", *RESULT, *box(2), *box(3))
     return name if name in ours or landmark_of(name) else title
 
 

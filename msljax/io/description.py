@@ -19,6 +19,7 @@ from msljax.imaging import GridPlan, RasterPlan
 
 PARTS: dict[str, type] = {
     "Boosted": stages.Boosted,
+    "Calibration": methods.Calibration,
     "Candidates": stages.Candidates,
     "Detector": methods.Detector,
     "FullSpace": stages.FullSpace,
@@ -41,6 +42,7 @@ PARTS: dict[str, type] = {
     "Stage": stages.Stage,
     "Steerable": features.Steerable,
     "Steps": stages.Steps,
+    "Template": methods.Template,
     "Tree": classifiers.Tree,
 }
 """By the names in stored models. These names and the classes' fields are the file format."""

@@ -39,9 +39,16 @@ def flush(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Writes or replaces a file in one rename."""
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which then takes the place of `path` in one rename."""
     with scratch_beside(path) as scratch:
-        (draft := scratch / path.name).write_bytes(content)
+        yield (draft := scratch / path.name)
         flush(draft)
         draft.replace(path)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Writes or replaces a file, whole or not at all."""
+    with replacing(path) as draft:
+        draft.write_bytes(content)

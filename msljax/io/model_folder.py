@@ -15,17 +15,21 @@ import jax
 import numpy as np
 
 from msljax.errors import InputError
+from msljax.features import Intensities
 from msljax.io.description import describe, rebuild
 from msljax.io.files import PathLike, check_output, flush, scratch_beside
-from msljax.methods import Model, Recipe
+from msljax.methods import Calibration, Model, Recipe, Template
+from msljax.methods.calibration import LARGEST_SCORE
 from msljax.stages import Network
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _MANIFEST = "model.json"
 _WEIGHTS_PREFIX = "weights-"
 _WEIGHTS_GLOB = _WEIGHTS_PREFIX + "[0-9a-f]" * 32
 _PLAIN_FIELDS = ("method", "seed", "unit", "options", "settings", "validation")
+_HOST_PARTS = ("grid_plan", "calibration")
+_DEVICE_PARTS = ("detector", "part_model", "template")
 
 
 def is_model(path: Path) -> bool:
@@ -51,8 +55,6 @@ def save(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
     Raises:
       InputError: the path is taken and `overwrite` is false, or it cannot be written.
     """
-    import orbax.checkpoint as ocp
-
     check_destination(path, overwrite)
     path = Path(path).resolve()
     arrays: dict[str, np.ndarray] = {}
@@ -63,18 +65,13 @@ def save(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
         **{name: getattr(model, name) for name in _PLAIN_FIELDS},
         "dim": model.dim,
         "landmark_names": model.landmark_names,
-        "grid_plan": describe(model.grid_plan, arrays),
-        "detector": describe(model.detector, arrays),
-        "part_model": describe(model.part_model, arrays),
+        **{name: describe(getattr(model, name), arrays) for name in _HOST_PARTS + _DEVICE_PARTS},
         "weights": weights,
     }
     with scratch_beside(path) as scratch:
         draft = scratch / "model"
         draft.mkdir()
-        with ocp.StandardCheckpointer() as checkpointer:
-            checkpointer.save(draft / weights, arrays)
-        for marker in draft.rglob("commit_success.txt"):
-            marker.write_text("Saved.\n")  # Orbax notes the path here, which may name a person
+        write_arrays(draft / weights, arrays)
         files = sorted(file for file in draft.rglob("*") if file.is_file())
         manifest["sha256"] = {
             f.relative_to(draft).as_posix(): _digest(f.read_bytes()) for f in files
@@ -119,7 +116,19 @@ def read_manifest(path: PathLike) -> dict[str, Any]:
         raise
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise damaged(f"it cannot be read ({type(error).__name__}: {error})") from error
-    return dict(manifest)
+    return _migrated(dict(manifest))
+
+
+def _migrated(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had no calibration: its confidence was the last stage's own, and `ok` from ½."""
+    if manifest["format_version"] > 1:
+        return manifest
+    signs = 5 if manifest["detector"]["undirected"] else 4
+    last_score = tuple(float(sign == 1) for sign in range(signs))
+    calibration = Calibration((LARGEST_SCORE,) * signs, last_score, LARGEST_SCORE, 1.0, 0.5)
+    template = Template(Intensities(), np.zeros((0, manifest["dim"])), np.zeros(0))
+    parts = {"calibration": calibration, "template": template, "part_model": None}
+    return {name: describe(part, {}) for name, part in parts.items()} | manifest
 
 
 def load(path: PathLike, *, method: Recipe | None = None) -> Model:
@@ -133,15 +142,11 @@ def load(path: PathLike, *, method: Recipe | None = None) -> Model:
       InputError: the model is missing, damaged or of a newer format, or `method` does not fit it.
     """
     manifest = read_manifest(path)
-    import orbax.checkpoint as ocp
-
-    with ocp.PyTreeCheckpointer() as checkpointer:
-        arrays = checkpointer.restore(Path(path).resolve() / manifest["weights"])
+    arrays = read_arrays(Path(path) / manifest["weights"])
     custom = method.custom if method else {}
     try:
-        detector = rebuild(manifest["detector"], arrays, custom)
-        part_model = rebuild(manifest.get("part_model"), arrays, custom)
-        for stage in detector.stages:
+        parts = {name: rebuild(manifest[name], arrays, custom) for name in _DEVICE_PARTS}
+        for stage in parts["detector"].stages:
             if stage.name in custom and isinstance(stage.evaluator, Network):
                 _check_shapes(stage.name, stage.evaluator)
     except InputError as error:
@@ -149,10 +154,27 @@ def load(path: PathLike, *, method: Recipe | None = None) -> Model:
     return Model(
         **{name: manifest[name] for name in _PLAIN_FIELDS},
         landmark_names=tuple(manifest["landmark_names"]),
-        grid_plan=rebuild(manifest["grid_plan"], arrays, {}),
-        detector=jax.device_put(detector),
-        part_model=jax.device_put(part_model),
+        **{name: rebuild(manifest[name], arrays, {}) for name in _HOST_PARTS},
+        **jax.device_put(parts),
     )
+
+
+def write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    """Writes a new Orbax checkpoint."""
+    import orbax.checkpoint as ocp
+
+    with ocp.StandardCheckpointer() as checkpointer:
+        checkpointer.save(path.resolve(), arrays)
+    for marker in path.rglob("commit_success.txt"):
+        marker.write_text("Saved.\n")  # Orbax notes the path here, which may name a person
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """The inverse of `write_arrays`."""
+    import orbax.checkpoint as ocp
+
+    with ocp.PyTreeCheckpointer() as checkpointer:
+        return dict(checkpointer.restore(path.resolve()))
 
 
 def _check_shapes(stage: str, network: Network) -> None:

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msljax.errors import InputError
-from msljax.io.files import check_output, flush, scratch_beside
 
 _DELIMITERS = ",;\t"
 _MAX_TITLE_ROWS = 50
@@ -105,19 +104,12 @@ def parse_number(cell: str, decimal_mark: str) -> float:
     return value
 
 
-def write_sheet(
-    path: Path, header: Sequence[str], rows: Iterable[Mapping[str, str]], *, overwrite: bool
-) -> None:
-    """Writes a table whole or not at all. Text that a spreadsheet would run gets an apostrophe."""
-    check_output(path, overwrite)
-    with scratch_beside(path) as scratch:
-        draft = scratch / path.name
-        with draft.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(map(_guarded, header))
-            writer.writerows([_guarded(row.get(title, "")) for title in header] for row in rows)
-        flush(draft)
-        draft.replace(path)
+def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Mapping[str, str]]) -> None:
+    """Text that a spreadsheet would run gets an apostrophe."""
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(map(_guarded, header))
+        writer.writerows([_guarded(row.get(title, "")) for title in header] for row in rows)
 
 
 def _guarded(cell: str) -> str:

@@ -120,7 +120,7 @@ class _Layout:
             *columns.box(3),
         }
         if not labels:
-            ours |= set(columns.MASK)
+            ours |= {*columns.MASK, "crop"}
         self.others = [t for t in header if t and t not in ours and not columns.landmark_of(t)]
 
     def case(self, row: _Row) -> Case:
@@ -134,8 +134,8 @@ class _Layout:
             "spacing": self._spacing(row),
             "columns": {title: row.text(title) for title in self.others},
         }
-        if fields["columns"].get("mask"):
-            fields["columns"]["mask"] = str(self._path(row.text("mask")))
+        for title in filter(lambda title: columns.is_path(title, row.text(title)), self.others):
+            fields["columns"][title] = str(self._path(row.text(title)))
         if not self.labels:
             return Case(**fields)
 

@@ -1,7 +1,7 @@
 """Writing a case table."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from msljax.errors import InputError
 from msljax.imaging import Case, Detection, Image
 from msljax.io import columns
-from msljax.io.files import PathLike, check_output
+from msljax.io.files import PathLike, check_output, replacing
 from msljax.io.sheets import write_sheet
 
 _DECIMALS = 6
@@ -27,15 +27,28 @@ def write_cases(cases: Iterable[Case], path: PathLike, *, overwrite: bool = Fals
     path = Path(path)
     check_output(path, overwrite)
     folder = path.resolve().parent
-    rows = [_row(case, folder) for case in cases]
-    titles = dict.fromkeys(title for row in rows for title in row)
+    rows = [table_row(case, folder) for case in cases]
+    write_rows(lambda: rows, path)
+
+
+def write_rows(
+    rows: Callable[[], Iterable[Mapping[str, str]]],
+    path: Path,
+    before_rename: Callable[[Path], None] | None = None,
+) -> None:
+    """Writes or replaces a table. `rows` is called twice, so they need not be in memory."""
+    titles = dict.fromkeys(title for row in rows() for title in row)
     if "angle_deg" in titles and "quat_w" in titles:
         raise InputError(f"{path}: 2D and 3D boxes cannot share a table; write two")
     first = [t for t in (*columns.KEY, "group", *columns.SPACING) if t in titles or t == "image"]
-    write_sheet(path, list(dict.fromkeys([*first, *titles])), rows, overwrite=overwrite)
+    with replacing(path) as draft:
+        write_sheet(draft, list(dict.fromkeys([*first, *titles])), rows())
+        if before_rename:
+            before_rename(draft)
 
 
-def _row(case: Case, folder: Path) -> dict[str, str]:
+def table_row(case: Case, folder: Path) -> dict[str, str]:
+    """A case's cells, for a table in this resolved folder."""
     row = {"image": "" if isinstance(case.image, Image) else _relative(case.image, folder)}
     given = {"series": case.series, "frame": case.frame, "group": case.group}
     row |= {title: str(value) for title, value in given.items() if value is not None}
@@ -60,8 +73,8 @@ def _row(case: Case, folder: Path) -> dict[str, str]:
     elif case.status:
         row["status"] = case.status
     others = {title: str(text) for title, text in case.columns.items() if title not in row}
-    if others.get("mask"):
-        others["mask"] = _relative(others["mask"], folder)
+    for title in filter(lambda title: columns.is_path(title, others[title]), others):
+        others[title] = _relative(others[title], folder)
     return row | others
 
 

@@ -1,6 +1,7 @@
 """Recipes, and the model that one produces."""
 
 from msljax.methods.auto import Auto
+from msljax.methods.calibration import Calibration, Template
 from msljax.methods.detector import Detector
 from msljax.methods.fsl import Fsl
 from msljax.methods.model import Model
@@ -12,6 +13,7 @@ from msljax.methods.survey import Survey
 
 __all__ = [
     "Auto",
+    "Calibration",
     "Detector",
     "Fsl",
     "Model",
@@ -22,4 +24,5 @@ __all__ = [
     "Progress",
     "Recipe",
     "Survey",
+    "Template",
 ]

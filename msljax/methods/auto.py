@@ -2,11 +2,10 @@
 
 import dataclasses
 import math
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import jax
-import numpy as np
 
 from msljax.errors import InputError
 from msljax.imaging import GridPlan
@@ -16,7 +15,7 @@ from msljax.methods.auto_stages import STAGE_NAMES, plan_search
 from msljax.methods.detector import Detector
 from msljax.methods.recipe import Progress
 from msljax.methods.survey import Survey
-from msljax.stages import Stage, TrainingSet, survivors_of, train_network
+from msljax.stages import Shards, Stage, survivors_of, train_network
 
 # On its own training images a stage is nearly always right, so the next one is also shown
 # runners-up that lie well apart. Those are the mistakes that new images will bring.
@@ -60,18 +59,30 @@ class Auto:
         return planning.plan_grid(survey, settings.voxels_per_side, calibrated)
 
     def fit(
-        self, key: jax.Array, survey: Survey, settings: AutoSettings, data: TrainingSet
+        self,
+        key: jax.Array,
+        survey: Survey,
+        settings: AutoSettings,
+        data: Shards,
+        finished: Sequence[Stage] = (),
     ) -> Generator[Progress, None, Detector]:
         """Trains each stage on the survivors of the one before."""
         start, courses = plan_search(survey, settings, self.grid_plan(survey, settings))
         total, done = math.fsum(course.schedule.steps * course.step_cost for course in courses), 0.0
-        cases = len(survey.glances)
-        parents = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (cases, *leaf.shape)), start)
+        parents = [start.repeated(len(cases)) for cases in data.members]
         stages: list[Stage] = []
         for stage_key, course in zip(jax.random.split(key, len(courses)), courses, strict=True):
             stage = course.stage
             if stages:
-                parents = survivors_of(dataclasses.replace(stages[-1], **_MINING), data, parents)
+                mining = dataclasses.replace(stages[-1], **_MINING)
+                parents = [
+                    jax.device_get(survivors_of(mining, data.load(n), own))
+                    for n, own in enumerate(parents)
+                ]
+            if len(stages) < len(finished):
+                stages.append(finished[len(stages)])
+                done += course.schedule.steps * course.step_cost
+                continue
             for steps, network in train_network(
                 stage_key,
                 dataclasses.replace(course.network, **self.custom.get(stage.name, {})),
@@ -85,4 +96,5 @@ class Auto:
                 done += steps * course.step_cost
                 yield Progress(f"{stage.name} stage", done / total)
             stages.append(stage)
+            yield Progress(f"{stage.name} stage", done / total, finished=stage)
         return Detector(start, tuple(stages), settings.cluster_radius, survey.symmetry.undirected)

@@ -20,6 +20,7 @@ from msljax.methods.survey import Survey
 from msljax.stages import (
     Boosted,
     Samples,
+    Shards,
     Sieve,
     Stage,
     TrainingSet,
@@ -80,25 +81,31 @@ class TreeSamples(marginal.SampleSettings):
 def fit_trees(
     key: jax.Array,
     survey: Survey,
-    data: TrainingSet,
+    data: Shards,
     plan: GridPlan,
     spaces: Sequence[marginal.Marginal],
     settings: Any,
+    finished: Sequence[Stage],
 ) -> Generator[Progress, None, Detector]:
     """Grows a tree for each space. `settings` has `TreeSettings` under each space's name."""
     yield Progress("copying images", 0)
     (copy_key, key), shared = jax.random.split(key), settings.samples
-    data = raster_copies(copy_key, data, plan, marginal.variation_of(survey, shared), shared.images)
+    variation = marginal.variation_of(survey, shared)
+    copies = data._replace(
+        load=lambda number: raster_copies(
+            copy_key, data.load(number), plan, variation, shared.images
+        )
+    )
     size = np.asarray(marginal.start_of(survey, plan).pose.size[0])
 
     def learn(
-        key: jax.Array, space: marginal.Marginal, samples: Samples
+        key: jax.Array, space: marginal.Marginal, rasters: TrainingSet, samples: Samples
     ) -> Generator[Progress, None, Stage]:
         own: TreeSettings = getattr(settings, space.name)
         growth = Growth(
             own.nodes, own.stumps, own.root_stumps, shared.per_node, shared.features_per_node
         )
-        for whole in train_boosted(key, _pool(own, size), data.grid, samples, growth):
+        for whole in train_boosted(key, _pool(own, size), rasters.grid, samples, growth):
             yield Progress(f"{space.name} stage", len(whole.tree.bias) / own.nodes, whole)
         sieves = tuple(
             Sieve(top := whole.top(nodes), max(room, own.keep), chunk=_chunk(top))
@@ -107,7 +114,7 @@ def fit_trees(
         )
         return Stage(space.name, space.space, whole, own.keep, chunk=_chunk(whole), sieves=sieves)
 
-    fitting = fit_stages(key, survey, data, plan, spaces, learn, settings, shared)
+    fitting = fit_stages(key, survey, copies, plan, spaces, learn, settings, finished)
     return (yield from fitting)
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -19,7 +19,7 @@ from msljax.methods.marginal import Marginal
 from msljax.methods.recipe import Progress
 from msljax.methods.settings import overridden, setting
 from msljax.methods.survey import Survey
-from msljax.stages import FullSpace, Neighbours, Positions, Tolerance, TrainingSet
+from msljax.stages import FullSpace, Neighbours, Positions, Shards, Stage, Tolerance
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -89,12 +89,17 @@ class Fsl:
         return dataclasses.replace(marginal.plan_grid(survey, settings), raster=raster)
 
     def fit(
-        self, key: jax.Array, survey: Survey, settings: FslSettings, data: TrainingSet
+        self,
+        key: jax.Array,
+        survey: Survey,
+        settings: FslSettings,
+        data: Shards,
+        finished: Sequence[Stage] = (),
     ) -> Generator[Progress, None, Detector]:
         """Trains the four classifiers."""
         plan = self.grid_plan(survey, settings)
         spaces = plan_spaces(survey, settings, plan)
-        return fit_trees(key, survey, data, plan, spaces, settings)
+        return fit_trees(key, survey, data, plan, spaces, settings, finished)
 
 
 def plan_spaces(survey: Survey, settings: FslSettings, plan: GridPlan) -> list[Marginal]:

@@ -186,7 +186,11 @@ def plan_spaces(survey: Survey, settings: SpaceSettings, plan: GridPlan) -> list
         raise InputError(
             f"size_step={settings.size_step} gives over {_MAX_SIZES:,} sizes; raise it"
         )
-    spaces = Positions(np.array([settings.position_step])), Orientations(turns), Sizes(tried)
+    spaces: list[Space] = [
+        Positions(np.array([settings.position_step])),
+        Orientations(turns),
+        Sizes(tried),
+    ]
     limits = settings.position_tolerance, turn_step, settings.size_step
     return [
         Marginal(name, space, Tolerance(*limits[: number + 1]))

@@ -1,13 +1,11 @@
-"""A trained model, and the one compiled program that finds its object."""
+"""A trained model."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from msljax.geometry import Array
 from msljax.imaging import Grid, GridPlan, Image, Unit, prepare
+from msljax.methods.calibration import Calibration, Template
 from msljax.methods.detector import Detector
 from msljax.methods.parts import PartModel
 from msljax.stages import Candidates, Stage
@@ -24,10 +22,12 @@ class Model:
       landmark_names: in the order of the detector's landmarks.
       grid_plan: how an image becomes a working grid.
       detector: the search.
+      template: what the answer is compared with, for its confidence.
       options: the training options.
       settings: the recipe's settings, by the names that `settings=` and `--set` take.
       validation: the errors on groups held out of training; see `msljax.evaluate`.
       part_model: the parts' detectors and the ranker, if it was trained with parts.
+      calibration: gives the confidence. It is None only while training.
     """
 
     method: str
@@ -36,10 +36,12 @@ class Model:
     landmark_names: tuple[str, ...]
     grid_plan: GridPlan
     detector: Detector
+    template: Template
     options: Mapping[str, Any]
     settings: Mapping[str, Any]
     validation: Mapping[str, Any]
     part_model: PartModel | None = None
+    calibration: Calibration | None = None
 
     @property
     def dim(self) -> int:
@@ -48,7 +50,7 @@ class Model:
 
     def grids(self, image: Image) -> tuple[Grid, ...]:
         """The working grids that `find` reads: the object's, then those that only parts need."""
-        return tuple(padded(prepare(image, plan)) for plan in self._plans())
+        return tuple(prepare(image, plan) for plan in self._plans())
 
     def find(self, grids: Sequence[Grid]) -> Candidates:
         """The one answer, in the working frame: a pure function of the grids."""
@@ -68,22 +70,3 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({self.method}, {self.dim}D, {self.unit}, landmarks {self.landmark_names})"
-
-
-def padded(grid: Grid) -> Grid:
-    """The grid with its buffers filled up to one of a few sizes, so that few programs compile."""
-
-    def filled(buffer: Array) -> np.ndarray:
-        size = 2**17 if grid.shape.shape[-1] == 2 else 2**21
-        while size < buffer.size:
-            size *= 4
-        longer = np.zeros(min(size, np.iinfo(np.int32).max), buffer.dtype)
-        longer[: buffer.size] = buffer
-        return longer
-
-    return dataclasses.replace(
-        grid,
-        voxels=filled(grid.voxels),
-        gradients=None if grid.gradients is None else filled(grid.gradients),
-        integrals=grid.integrals and padded(grid.integrals),
-    )

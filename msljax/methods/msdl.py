@@ -1,7 +1,8 @@
 """Marginal space deep learning (2015 paper), in 3D and 2D."""
 
 import dataclasses
-from collections.abc import Generator, Mapping
+import functools
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -22,6 +23,7 @@ from msljax.stages import (
     Network,
     Samples,
     Schedule,
+    Shards,
     Sieve,
     Stage,
     TrainingSet,
@@ -116,27 +118,27 @@ class Msdl:
         return marginal.plan_grid(survey, settings)
 
     def fit(
-        self, key: jax.Array, survey: Survey, settings: MsdlSettings, data: TrainingSet
+        self,
+        key: jax.Array,
+        survey: Survey,
+        settings: MsdlSettings,
+        data: Shards,
+        finished: Sequence[Stage] = (),
     ) -> Generator[Progress, None, Detector]:
         """Estimates p(T|I), p(T, R|I) and p(T, R, S|I) in turn."""
         plan = self.grid_plan(survey, settings)
         spaces = marginal.plan_spaces(survey, settings, plan)
-
-        def learn(
-            key: jax.Array, space: marginal.Marginal, samples: Samples
-        ) -> Generator[Progress, None, Stage]:
-            return _learned(key, space, samples, survey, settings, data)
-
-        return fit_stages(key, survey, data, plan, spaces, learn, settings, settings.samples)
+        learn = functools.partial(_learned, survey, settings)
+        return fit_stages(key, survey, data, plan, spaces, learn, settings, finished)
 
 
 def _learned(
-    key: jax.Array,
-    space: marginal.Marginal,
-    samples: Samples,
     survey: Survey,
     settings: MsdlSettings,
+    key: jax.Array,
+    space: marginal.Marginal,
     data: TrainingSet,
+    samples: Samples,
 ) -> Generator[Progress, None, Stage]:
     """One space's cascade, and its main network on the samples that the cascade leaves."""
     own: SpaceChoices = getattr(settings, space.name)
@@ -149,7 +151,7 @@ def _learned(
         network, schedule = _untrained(survey.dim, own, settings, is_main)
         examples = balanced_examples(keys.pop(), data, samples[numbers], space.tolerance, variation)
         task = f"{space.name} {'stage' if is_main else 'cascade'}"
-        fitting = fit_network(keys.pop(), network, data.grid, examples, schedule)
+        fitting = fit_network(keys.pop(), network, examples, schedule)
         for steps, network in fitting:
             done += steps / schedule.steps
             yield Progress(task, done / total, network)

@@ -1,7 +1,7 @@
 """Marginal space learning (2009 paper, section 3), in 2D and 3D."""
 
 import dataclasses
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -13,7 +13,7 @@ from msljax.methods.detector import Detector
 from msljax.methods.recipe import Progress
 from msljax.methods.settings import overridden
 from msljax.methods.survey import Survey
-from msljax.stages import TrainingSet
+from msljax.stages import Shards, Stage
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -68,9 +68,14 @@ class Msl:
         return dataclasses.replace(marginal.plan_grid(survey, settings), raster=RasterPlan())
 
     def fit(
-        self, key: jax.Array, survey: Survey, settings: MslSettings, data: TrainingSet
+        self,
+        key: jax.Array,
+        survey: Survey,
+        settings: MslSettings,
+        data: Shards,
+        finished: Sequence[Stage] = (),
     ) -> Generator[Progress, None, Detector]:
         """Trains the position, position-orientation and position-orientation-scale estimators."""
         plan = self.grid_plan(survey, settings)
         spaces = marginal.plan_spaces(survey, settings, plan)
-        return fit_trees(key, survey, data, plan, spaces, settings)
+        return fit_trees(key, survey, data, plan, spaces, settings, finished)

@@ -76,7 +76,7 @@ def part_survey(survey: Survey, box: Pose, part: Sequence[int]) -> tuple[Survey,
         survey,
         pose=box[cases],
         landmarks=survey.landmarks[cases][:, list(part)],
-        glances=[survey.glances[case] for case in cases],
+        glances=[survey.glances[case] for case in cases.tolist()],
         symmetry=symmetry,
         whole_side=mean_side(survey),
     )

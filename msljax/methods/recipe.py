@@ -1,6 +1,6 @@
 """What a method has to provide."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -8,15 +8,25 @@ import jax
 from msljax.imaging import GridPlan
 from msljax.methods.detector import Detector
 from msljax.methods.survey import Survey
-from msljax.stages import Evaluator, TrainingSet
+from msljax.stages import Evaluator, Shards, Stage
 
 
 class Progress(NamedTuple):
-    """What training is doing, the share of its work that is done, and the evaluator so far."""
+    """What is being done.
+
+    Attributes:
+      task: in a few words.
+      done: the share of the work.
+      evaluator: in training, the one that is being learned, as it stands.
+      items: how many images the work is, if it goes image by image.
+      finished: a stage whose training has just ended, to be checkpointed.
+    """
 
     task: str
     done: float
     evaluator: Evaluator | None = None
+    items: int = 0
+    finished: Stage | None = None
 
 
 class Recipe(Protocol):
@@ -40,6 +50,14 @@ class Recipe(Protocol):
         """How images become working grids."""
 
     def fit(
-        self, key: jax.Array, survey: Survey, settings: Any, data: TrainingSet
+        self,
+        key: jax.Array,
+        survey: Survey,
+        settings: Any,
+        data: Shards,
+        finished: Sequence[Stage] = (),
     ) -> Generator[Progress, None, Detector]:
-        """Trains, yielding after each chunk of work. `data` holds plain grids, never rasters."""
+        """Trains, yielding after each chunk of work. `data` holds plain grids, never rasters.
+
+        `finished` are the stages that an interrupted run reported, which need no training again.
+        """

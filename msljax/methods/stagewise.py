@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Generator, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -11,56 +11,74 @@ from msljax.errors import InputError
 from msljax.imaging import GridPlan
 from msljax.methods import planning
 from msljax.methods.detector import Detector
-from msljax.methods.marginal import Marginal, SampleSettings, SearchSettings, start_of
+from msljax.methods.marginal import Marginal, start_of
 from msljax.methods.recipe import Progress
 from msljax.methods.survey import Survey
-from msljax.stages import Candidates, Samples, Stage, TrainingSet, draw_samples, survivors_of
+from msljax.stages import (
+    Samples,
+    Shards,
+    Stage,
+    TrainingSet,
+    draw_samples,
+    survivors_of,
+)
 
 _MOST_MINED = 4000
 
-Learn: TypeAlias = Callable[[jax.Array, Marginal, Samples], Generator[Progress, None, Stage]]
+Learn: TypeAlias = Callable[
+    [jax.Array, Marginal, TrainingSet, Samples], Generator[Progress, None, Stage]
+]
 """Makes the stage of a space from its samples, reporting the share of that work."""
 
 
 def fit_stages(
     key: jax.Array,
     survey: Survey,
-    data: TrainingSet,
+    shards: Shards,
     plan: GridPlan,
     spaces: Sequence[Marginal],
     learn: Learn,
-    search: SearchSettings,
-    settings: SampleSettings,
+    settings: Any,
+    finished: Sequence[Stage],
 ) -> Generator[Progress, None, Detector]:
-    """Labels each space's hypotheses on the survivors of the stage before, and learns its stage."""
-    start, mined = start_of(survey, plan), min(settings.mined, len(data.landmarks))
-    parents: Candidates = jax.tree.map(lambda x: np.broadcast_to(x, (mined, *x.shape)), start)
-    keys = list(jax.random.split(key, 2 * len(spaces)))
-    stages: list[Stage] = []
-    for number, space in enumerate(spaces):
-        if stages:
-            parents = survivors_of(_widened(stages[-1], settings.mining), data, parents)
+    """Labels each space's hypotheses on the survivors of the stage before, and learns its stage.
+
+    Each stage learns from one shard. `settings` are `SearchSettings` with `samples`.
+    """
+    start, keys = start_of(survey, plan), jax.random.split(key, 2 * len(spaces))[::-1]
+    stages, data, searched = list(finished), None, 0
+    for number, space in list(enumerate(spaces))[len(finished) :]:
+        if data is None or len(shards.members) > 1:
+            data = None  # frees the memory first
+            data, searched = shards.load(number % len(shards.members)), 0
+            parents = start.repeated(min(settings.samples.mined, len(data.landmarks)))
+        for stage in stages[searched:]:
+            parents = survivors_of(_widened(stage, settings.samples.mining), data, parents)
+        searched = len(stages)
         samples = draw_samples(
-            keys.pop(),
+            keys[2 * number],
             space.space,
             data,
             parents.pose,
             space.tolerance,
-            positives=settings.positives,
-            negatives=settings.negatives,
+            positives=settings.samples.positives,
+            negatives=settings.samples.negatives,
             turn_limit=planning.turn_limit(survey),
         )
         if samples.is_positive.all():
             raise InputError(f"the {space.name} stage has no negatives; use smaller steps")
-        learning = learn(keys.pop(), space, samples)
+        learning = learn(keys[2 * number + 1], space, data, samples)
         try:
             while True:
                 progress = next(learning)
                 yield progress._replace(done=(number + progress.done) / len(spaces))
         except StopIteration as end:
-            stages.append(dataclasses.replace(end.value, inherit=search.inherit))
+            stages.append(dataclasses.replace(end.value, inherit=settings.inherit))
+        yield Progress(progress.task, len(stages) / len(spaces), finished=stages[-1])
     places = np.nanmean(survey.places, 0)
-    return Detector(start, tuple(stages), search.cluster_radius, survey.symmetry.undirected, places)
+    return Detector(
+        start, tuple(stages), settings.cluster_radius, survey.symmetry.undirected, places
+    )
 
 
 def _widened(stage: Stage, factor: float) -> Stage:

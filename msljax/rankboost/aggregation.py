@@ -25,7 +25,9 @@ def train_aggregation(
     Candidates and truth have a leading axis of images. The detectors must not have been trained
     on these: on their own images they hardly fail, and there would be nothing to learn.
     """
-    features = jax.lax.map(lambda one: ranking_features(*one, places), (boxes, tuple(parts)))
+    features = jax.lax.map(
+        lambda one: ranking_features(one[0], one[1], places), (boxes, tuple(parts))
+    )
     relevance = jnp.where(boxes.valid, -corner_distance(boxes.pose, truth[:, None]), jnp.nan)
     ranker: Ranker = rank_boost(features, relevance, rounds=rounds)
     return ranker

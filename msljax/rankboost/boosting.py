@@ -55,7 +55,7 @@ def rank_boost(
     values = jnp.asarray(features, float).reshape(*relevance.shape, -1)
     # Only differences within a list count, and centring keeps them precise.
     values = jnp.where(is_real, values - values.mean(1, keepdims=True, where=is_real), 0)
-    pairs = _pairs(relevance)
+    pairs = jnp.asarray(_pairs(relevance))
 
     def boost(weights: jax.Array, _: None) -> tuple[jax.Array, tuple[jax.Array, ...]]:
         below, above = weights.sum(2)[..., None], weights.sum(1)[..., None]

@@ -38,7 +38,7 @@ def ranking_features(
     groups = [boxes.score[:, None], _nearest_first(boxes.score, related, distance, count - 1)]
     expected = poses.from_box(places)
     for number, part in enumerate(map(_filled, parts)):
-        distance = norm(expected[:, number, None] - part.pose.center)
+        distance = jnp.asarray(norm(expected[:, number, None] - part.pose.center))
         angle = rotations.angle_between(poses.rotation[:, None], part.pose.rotation)
         related = jnp.stack([distance, angle], -1)
         groups.append(_nearest_first(part.score, related, distance, len(part.score)))

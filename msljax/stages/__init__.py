@@ -6,7 +6,7 @@ from msljax.stages.candidates import Candidates, Evaluation, Evaluator
 from msljax.stages.classification import balanced_examples, scores_of
 from msljax.stages.clustering import cluster
 from msljax.stages.copies import raster_copies
-from msljax.stages.examples import Lesson, Symmetry, TrainingSet
+from msljax.stages.examples import Lesson, Shards, Symmetry, TrainingSet
 from msljax.stages.labelling import Samples, Tolerance, draw_samples
 from msljax.stages.network import Network
 from msljax.stages.sieving import Sieve
@@ -29,6 +29,7 @@ __all__ = [
     "Positions",
     "Samples",
     "Schedule",
+    "Shards",
     "Sieve",
     "Sizes",
     "Space",

@@ -71,6 +71,10 @@ class Candidates:
         xp = namespace(self)
         return xp.exp(xp.diff(-xp.logaddexp(0, -self.history), axis=-1, prepend=0.0))
 
+    def repeated(self, count: int) -> "Candidates":
+        """The same candidates for each of `count` images, on a new leading axis. Host only."""
+        return jax.tree.map(lambda leaf: np.broadcast_to(leaf, (count, *leaf.shape)), self)
+
     def shifted(self, offset: Float[Array, " dim"]) -> "Candidates":
         """The same candidates moved, as from the working frame to the world."""
         pose = dataclasses.replace(self.pose, center=self.pose.center + offset)

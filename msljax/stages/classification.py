@@ -21,7 +21,7 @@ _SCORED_AT_ONCE = 256
 
 def balanced_examples(
     key: jax.Array, data: TrainingSet, samples: Samples, tolerance: Tolerance, variation: Variation
-) -> Iterator[Examples]:
+) -> Iterator[tuple[Grid, Examples]]:
     """Endless sets of examples for `fit_network`, half of them positive.
 
     The parameters that the tolerance leaves out are varied, which shows the object turned and
@@ -40,18 +40,21 @@ def balanced_examples(
             pose = dataclasses.replace(pose, rotation=turned)
         if np.isinf(tolerance.size):
             pose = dataclasses.replace(pose, size=pose.size / factors)
-        yield jax.device_put(
-            Examples(
-                drawn.case,
-                pose,
-                flip=np.where(rng.uniform(size=(EXAMPLES, 1)) < 0.5, mirror, 1.0),
-                label=drawn.is_positive.astype(np.float32),
-                correctable=np.zeros(EXAMPLES, bool),
-                step=np.zeros((EXAMPLES, 0)),
-                places=np.zeros((EXAMPLES, 0, dim)),
-                # Drawing fresh noise would take as long as a sparse network's steps.
-                noise=np.roll(noise, rng.integers(noise.size)),
-            )
+        yield (
+            data.grid,
+            jax.device_put(
+                Examples(
+                    drawn.case,
+                    pose,
+                    flip=np.where(rng.uniform(size=(EXAMPLES, 1)) < 0.5, mirror, 1.0),
+                    label=drawn.is_positive.astype(np.float32),
+                    correctable=np.zeros(EXAMPLES, bool),
+                    step=np.zeros((EXAMPLES, 0)),
+                    places=np.zeros((EXAMPLES, 0, dim)),
+                    # Drawing fresh noise would take as long as a sparse network's steps.
+                    noise=np.roll(noise, rng.integers(noise.size)),
+                )
+            ),
         )
 
 

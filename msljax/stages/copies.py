@@ -15,6 +15,7 @@ from msljax.stages.examples import TrainingSet
 from msljax.stages.variation import Variation
 
 _MAX_BYTES = 1_600_000_000  # joining the rasters and moving them to a device takes twice as much
+_CASES_AT_ONCE = 32
 
 
 def raster_copies(
@@ -22,8 +23,8 @@ def raster_copies(
 ) -> TrainingSet:
     """The rasters of all cases as they are, then of rounds of copies, without landmarks.
 
-    Rounds stop at `count` rasters, or where memory would run short. Odd rounds are mirrored, if
-    the symmetry allows it.
+    Rounds stop at `count` rasters, and even the first where memory would run short. Odd rounds are
+    mirrored, if the symmetry allows it.
     """
     assert plan.raster is not None
     raster_plan, data = plan.raster, jax.device_get(data)
@@ -36,8 +37,11 @@ def raster_copies(
         )
 
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        grids = list(pool.map(raster, range(cases), [np.eye(dim)] * cases, [1] * cases))
-        poses, size = [data.pose], _bytes(grids)
+        grids: list[Grid] = []
+        while len(grids) < cases and _bytes(grids) < _MAX_BYTES:
+            some = range(len(grids), min(len(grids) + _CASES_AT_ONCE, cases))
+            grids += pool.map(lambda case: raster(case, np.eye(dim), 1), some)
+        poses, size = [data.pose[: len(grids)]], _bytes(grids)
         while len(grids) < count and _bytes(grids) + size < _MAX_BYTES:
             mirror = data.symmetry.mirror if len(poses) % 2 else None
             transforms, pose = _varied(rng, data.pose, variation, mirror)

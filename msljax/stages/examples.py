@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -53,6 +54,18 @@ class TrainingSet:
     symmetry: Symmetry = dataclasses.field(metadata={"static": True})
 
 
+class Shards(NamedTuple):
+    """A training set in equal parts that each fit into memory. Usually there is one.
+
+    Attributes:
+      members: the numbers of each part's cases.
+      load: puts the part of this number on the device.
+    """
+
+    members: Sequence[np.ndarray]
+    load: Callable[[int], TrainingSet]
+
+
 class Lesson(NamedTuple):
     """Which poses a stage is shown, and which of them count as right.
 
@@ -88,14 +101,14 @@ class Examples(NamedTuple):
       noise: standard normal numbers for `augmentation`.
     """
 
-    case: Int[jax.Array, " poses"]
+    case: Int[Array, " poses"]
     pose: Pose
-    flip: Float[jax.Array, "poses dim"]
-    label: Float[jax.Array, " poses"]
-    correctable: Bool[jax.Array, " poses"]
+    flip: Float[Array, "poses dim"]
+    label: Float[Array, " poses"]
+    correctable: Bool[Array, " poses"]
     step: Float[Array, "poses parameters"]
     places: Float[Array, "poses landmarks dim"]
-    noise: Float[jax.Array, "poses fields knots"]
+    noise: Float[Array, "poses fields knots"]
 
 
 @functools.partial(jax.jit, static_argnames="count")

@@ -35,7 +35,7 @@ class Tolerance(NamedTuple):
     ) -> Float[jax.Array, "..."]:
         """In tolerances: a positive is within 1, and a negative beyond 2."""
         lengths = [
-            abs(a[..., axis] - b[..., axis]) / (limit * scale)
+            jnp.abs(a[..., axis] - b[..., axis]) / (limit * scale)
             for a, b, limit in (
                 (poses.center, truth.center, self.position),
                 (poses.size, truth.size, self.size),

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,7 +33,9 @@ class Sieve:
     chunk: int = dataclasses.field(default=4096, metadata=_STATIC)
 
 
-class Remaining(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Remaining:
     """The hypotheses that are left: the first `count` of `numbers`, or of the whole space."""
 
     count: int | Int[jax.Array, ""]

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -30,6 +30,7 @@ from msljax.stages.examples import (
     EXAMPLES,
     Examples,
     Lesson,
+    Shards,
     TrainingSet,
     draw_examples,
     hypotheses_of,
@@ -39,6 +40,7 @@ from msljax.stages.spaces import Space
 from msljax.stages.stage import Stage, run_stage
 
 _WARM_UP_STEPS = 20
+_VISITS = 4  # to each shard, so that the last steps do not all see the same cases
 _L1_SMOOTHING = 0.1  # in output units
 
 
@@ -81,8 +83,8 @@ def train_network(
     network: Network,
     space: Space,
     *,
-    data: TrainingSet,
-    parents: Candidates,
+    data: Shards,
+    parents: Sequence[Candidates],
     lesson: Lesson,
     schedule: Schedule,
 ) -> Iterator[tuple[int, Network]]:
@@ -92,19 +94,30 @@ def train_network(
       key: decides everything random.
       network: the pattern and architecture.
       space: the stage's hypotheses.
-      data: the training set, on the device.
-      parents: for each case, the previous stage's survivors.
+      data: the training set. Its shards take turns.
+      parents: for each shard and case, the previous stage's survivors.
       lesson: which examples are drawn.
       schedule: how they are learned.
     """
     init_key, step_key = jax.random.split(key)
-    lesson, hypotheses = jax.device_put(lesson), hypotheses_of(space, data.grid, parents.pose)
-    examples = (draw_examples(step_key, n, data, lesson, hypotheses) for n in itertools.count())
-    return fit_network(init_key, network, data.grid, examples, schedule)
+    shards = len(data.members)
+    stay = -(-schedule.steps * schedule.batch // (EXAMPLES * shards * _VISITS))
+
+    def examples() -> Iterator[tuple[Grid, Examples]]:
+        numbers, first = itertools.count(), int(jax.random.key_data(key)[-1])
+        for turn in itertools.count(first):
+            shard, weights = data.load(turn % shards), lesson.weights[data.members[turn % shards]]
+            own = jax.device_put(lesson._replace(weights=weights / weights.sum()))
+            hypotheses = hypotheses_of(space, shard.grid, parents[turn % shards].pose)
+            for number in itertools.islice(numbers, stay if shards > 1 else None):
+                yield shard.grid, draw_examples(step_key, number, shard, own, hypotheses)
+            del shard
+
+    return fit_network(init_key, network, examples(), schedule)
 
 
 def fit_network(
-    key: jax.Array, network: Network, grid: Grid, examples: Iterator[Examples], schedule: Schedule
+    key: jax.Array, network: Network, examples: Iterator[tuple[Grid, Examples]], schedule: Schedule
 ) -> Iterator[tuple[int, Network]]:
     """Trains from scratch on sets of `EXAMPLES`, pruning by Algorithm 1 of the 2015 paper.
 
@@ -140,7 +153,7 @@ def fit_network(
             taken = min(chunk, stop - first)
             steps = np.array([begin, first, first + taken], np.int32)
             network, state = _take_steps(
-                steps, network, state, grid, next(examples), schedule, is_pruning
+                steps, network, state, *next(examples), schedule, is_pruning
             )
             yield network.variables
 

@@ -11,6 +11,7 @@ from msljax.geometry import Pose, rotations
 from msljax.imaging import Image, Unit
 from msljax.io.images import image_of
 from msljax.methods import Progress
+from msljax.methods.calibration import share_outside
 from msljax.methods.survey import Glance, glance
 from msljax.workflows.threads import map_ahead
 from msljax.workflows.training_cases import Labels
@@ -28,6 +29,7 @@ class Look(NamedTuple):
     glance: Glance
     unit: Unit
     digest: bytes
+    share_outside: float
 
 
 class Finding(NamedTuple):
@@ -69,7 +71,7 @@ def _look(labels: Labels, number: int) -> Look | Finding:
     except InputError as error:
         return Finding(number, case.without_name(str(error)), is_error=True)
     digest = hashlib.sha1(image.voxels.ravel("K").data, usedforsecurity=False).digest()
-    return Look(glance(image, pose), image.unit, digest)
+    return Look(glance(image, pose), image.unit, digest, share_outside(image, pose))
 
 
 def _check_place(image: Image, pose: Pose, landmarks: dict[str, np.ndarray]) -> None:

@@ -14,10 +14,10 @@ from msljax.io.images import image_of
 from msljax.io.model_folder import save
 from msljax.io.table_writer import write_cases
 from msljax.methods import Progress
-from msljax.workflows.detection import detect_all
 from msljax.workflows.drawing import draw_comparison
 from msljax.workflows.evaluation import evaluate
 from msljax.workflows.phantoms import phantoms
+from msljax.workflows.streaming import detect_all
 from msljax.workflows.training import train
 
 _CASES = {2: {"train": 300, "test": 60}, 3: {"train": 150, "test": 24}}

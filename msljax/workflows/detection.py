@@ -1,49 +1,44 @@
-"""Finding the object in images."""
+"""Finding the object in one image, and the steps that a batch of images shares with that."""
 
 import dataclasses
-import functools
-import os
-import threading
-import weakref
-from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from msljax.errors import InputError
 from msljax.geometry import Pose
 from msljax.imaging import Case, Detection, Grid, Image, Spacing, work_origin
+from msljax.imaging.grid import padded
 from msljax.io.files import PathLike
 from msljax.io.images import image_of
-from msljax.io.inputs import frames_of
 from msljax.methods import Model
+from msljax.methods.calibration import share_outside
 from msljax.stages import Candidates, search
-from msljax.workflows.threads import map_ahead
+from msljax.workflows.programs import programs_of
 
 Source: TypeAlias = Image | Case | PathLike
 
-_PROGRAMS: MutableMapping[Model, Callable[[Sequence[Grid]], jax.Array]] = (
-    weakref.WeakKeyDictionary()
-)
-_PROGRAMS_LOCK = threading.Lock()
-
-_search = jax.jit(search)
-
-_LEAST_CONFIDENCE = 0.5
+_PLAUSIBLE = 0.05  # a box of less confidence is on nothing, so nothing is cut off
 _UNIT_REMEDIES = {
     "mm": "the model works in mm and the image has no spacing; give it with --spacing "
     "(in Python, where the image is read or made)",
     "px": "the model works in pixels and the image is in mm; train with a `spacing` column, "
     "or detect on pictures without --spacing",
 }
-_OK = {"status": "ok"}
-_DOUBTFUL = {
-    "status": "review",
-    "reason": "low_confidence",
-    "message": "this does not look like the training cases; check the box",
+_DOUBTS = {
+    "cut_off": "the image's edge cuts off more of this box than of the training boxes",
+    "low_confidence": "this does not look like the training cases; check the box",
 }
+_search = jax.jit(search)
+
+
+class Answer(NamedTuple):
+    """A program's output, in world coordinates."""
+
+    pose: Pose
+    landmarks: np.ndarray
+    evidence: np.ndarray
 
 
 def detect(model: Model, image: Source, *, spacing: Spacing | None = None) -> Detection:
@@ -57,59 +52,15 @@ def detect(model: Model, image: Source, *, spacing: Spacing | None = None) -> De
     Raises:
       InputError: the image is unreadable, or its dimension or unit is not the model's.
     """
-    _check_model(model)
-    case = _as_case(image, spacing)
+    check_model(model)
+    case = as_case(image, spacing)
     voxels = image_of(case)
     try:
-        _check_kind(model, voxels)
-        grids = model.grids(voxels)
+        return judged(model, case, voxels, answer_for(model, voxels))
     except InputError as error:
         if error.reason == "blank":
-            return _result(model, case, status="absent", reason="blank", message=str(error))
+            return failed(model, case, error)
         raise InputError(f"{case.name}: {error}", error.reason) from None
-
-    dim, origin = model.dim, work_origin(voxels)
-    rows = np.asarray(_compiled(model)(grids), float)
-    if not np.isfinite(rows).all():
-        raise InputError(f"{case.name}: the model gave no finite box; train it with other settings")
-    confidence = float(rows[2, 0])
-    # float32 leaves the axes 1e-7 from orthonormal; one Newton step restores that in float64.
-    axes = rows[3 : 3 + dim]
-    rotation = 1.5 * axes - 0.5 * axes @ axes.T @ axes
-    return _result(
-        model,
-        case,
-        **(_OK if confidence >= _LEAST_CONFIDENCE else _DOUBTFUL),
-        pose=Pose(rows[0] + origin, rotation, rows[1]),
-        landmarks=dict(zip(model.landmark_names, rows[3 + dim :] + origin, strict=True)),
-        confidence=confidence,
-    )
-
-
-def detect_all(
-    model: Model, images: Iterable[Source], *, spacing: Spacing | None = None
-) -> Iterator[Detection]:
-    """Finds the object in each image, and in each frame of a cine, streaming and in order.
-
-    An image that `detect` would refuse gives a result with the status "error".
-    """
-    if isinstance(images, str | os.PathLike | Image | Case):
-        images = [images]
-
-    def attempt(source: Source) -> Detection:
-        case = Case("")
-        try:
-            case = _as_case(source, spacing)
-            return detect(model, case)
-        except InputError as error:
-            # The row names the file already, and a table should not carry this machine's paths.
-            message = str(error)
-            for name in (case.name, str(case.image)):
-                message = message.removeprefix(f"{name}: ")
-            return _result(model, case, status="error", reason=error.reason, message=message)
-
-    _check_model(model)
-    return map_ahead(attempt, (frame for image in images for frame in _frames(image)))
 
 
 def survivors(
@@ -119,50 +70,31 @@ def survivors(
 
     The arguments and errors are those of `detect`.
     """
-    _check_model(model)
-    voxels, stages = image_of(_as_case(image, spacing)), model.detector.stages
-    _check_kind(model, voxels)
-    found = jax.device_get(_search(stages, model.grids(voxels)[0], model.detector.start))
+    check_model(model)
+    voxels, stages = image_of(as_case(image, spacing)), model.detector.stages
+    found = jax.device_get(
+        _search(stages, padded(grids_for(model, voxels))[0], model.detector.start)
+    )
     return {s.name: own.shifted(work_origin(voxels)) for s, own in zip(stages, found, strict=True)}
 
 
-def _compiled(model: Model) -> Callable[[Sequence[Grid]], jax.Array]:
-    """With the weights as constants: passing them on every call is a visible cost in 2D."""
-    with _PROGRAMS_LOCK:
-        if model not in _PROGRAMS:
-            # A copy, so that the program does not keep its own key alive.
-            detector, part_model = jax.device_get((model.detector, model.part_model))
-            copy = dataclasses.replace(model, detector=detector, part_model=part_model)
-            _PROGRAMS[model] = jax.jit(functools.partial(_answer, copy))
-        return _PROGRAMS[model]
-
-
-def _answer(model: Model, grids: Sequence[Grid]) -> jax.Array:
-    """Centre, size, confidence, rotation and landmarks as rows, to be fetched in one transfer."""
-    found = model.find(grids)
-    confidence = jnp.full(found.pose.dim, jax.nn.sigmoid(found.history[-1]))
-    vectors = jnp.stack([found.pose.center, found.pose.size, confidence])
-    return jnp.concatenate([vectors, found.pose.rotation, found.landmarks])
-
-
-def _as_case(source: Source, spacing: Spacing | None) -> Case:
+def as_case(source: Source, spacing: Spacing | None) -> Case:
+    """A case's own spacing comes first."""
     if not isinstance(source, Case):
         return Case(source, spacing=spacing)
-    return source if source.spacing is not None else dataclasses.replace(source, spacing=spacing)
+    if source.spacing is None and spacing is not None:
+        return dataclasses.replace(source, spacing=spacing)
+    return source
 
 
-def _frames(source: Source) -> Sequence[Source]:
-    if not isinstance(source, Case | str | os.PathLike):
-        return [source]
-    return frames_of(_as_case(source, None))
-
-
-def _check_model(model: Model) -> None:
+def check_model(model: Model) -> None:
+    """Raises `InputError` for anything else."""
     if not isinstance(model, Model):
         raise InputError(f"expected a Model, not {type(model).__name__}; use msljax.load(path)")
 
 
-def _check_kind(model: Model, image: Image) -> None:
+def grids_for(model: Model, image: Image) -> tuple[Grid, ...]:
+    """The image's working grids, or an `InputError` if it is blank or does not suit the model."""
     if image.dim != model.dim:
         raise InputError(
             f"the image is {image.dim}D and the model is {model.dim}D; use a {image.dim}D model",
@@ -170,6 +102,54 @@ def _check_kind(model: Model, image: Image) -> None:
         )
     if image.unit != model.unit:
         raise InputError(_UNIT_REMEDIES[model.unit], "wrong_unit")
+    return model.grids(image)
+
+
+def answer_for(model: Model, image: Image) -> Answer:
+    """Runs the model on one image."""
+    return unpacked(model, image, programs_of(model)([grids_for(model, image)], 1)[0])
+
+
+def unpacked(model: Model, image: Image, values: np.ndarray) -> Answer:
+    """The parts of `programs.answer`."""
+    dim, origin = model.dim, work_origin(image)
+    end = dim * (2 + dim + len(model.landmark_names))
+    rows = values[:end].reshape(-1, dim)
+    if not np.isfinite(values).all():
+        raise InputError("the model gave no finite box; train it with other settings")
+    # float32 leaves the axes 1e-7 from orthonormal; one Newton step restores that in float64.
+    axes = rows[2 : 2 + dim]
+    rotation = 1.5 * axes - 0.5 * axes @ axes.T @ axes
+    return Answer(Pose(rows[0] + origin, rotation, rows[1]), rows[2 + dim :] + origin, values[end:])
+
+
+def judged(model: Model, case: Case, image: Image, answer: Answer) -> Detection:
+    """The answer with its confidence and status."""
+    calibration = model.calibration
+    assert calibration is not None
+    confidence = float(calibration.confidence(answer.evidence))
+    reason = "low_confidence" if confidence < calibration.least_confidence else ""
+    if confidence >= _PLAUSIBLE and share_outside(image, answer.pose) > calibration.most_outside:
+        reason = "cut_off"
+    return _result(
+        model,
+        case,
+        pose=answer.pose,
+        landmarks=dict(zip(model.landmark_names, answer.landmarks, strict=True)),
+        confidence=confidence,
+        status="review" if reason else "ok",
+        reason=reason,
+        message=_DOUBTS.get(reason, ""),
+    )
+
+
+def failed(model: Model, case: Case, error: InputError) -> Detection:
+    """The result for an image that is blank or cannot be used."""
+    status, message = (
+        "absent" if error.reason == "blank" else "error",
+        case.without_name(str(error)),
+    )
+    return _result(model, case, status=status, reason=error.reason, message=message)
 
 
 def _result(model: Model, case: Case, **answer: Any) -> Detection:

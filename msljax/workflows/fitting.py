@@ -7,75 +7,77 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import numpy as np
 
-from msljax.errors import InputError, raise_if_any
+from msljax.errors import InputError
 from msljax.geometry import Pose
-from msljax.imaging import Case, Grid, GridPlan, concatenate, prepare, work_origin
+from msljax.imaging import Case, GridPlan, prepare, work_origin
+from msljax.imaging.grid import padded
+from msljax.io.checkpoints import Checkpoints
 from msljax.io.images import image_of
-from msljax.methods import Detector, Model, Part, PartModel, Progress, Recipe, Survey
-from msljax.methods.model import padded
+from msljax.methods import Detector, Model, Part, PartModel, Progress, Recipe, Survey, Template
 from msljax.methods.part_boxes import part_boxes, part_survey
 from msljax.methods.parts import places_of
 from msljax.methods.settings import overridden
 from msljax.rankboost import train_aggregation
-from msljax.stages import Candidates, TrainingSet
+from msljax.stages import Candidates
 from msljax.workflows.threads import map_ahead
+from msljax.workflows.training_grids import training_shards
 
 Report: TypeAlias = Callable[[Progress], None]
 
-TRAINING_VOXELS = 600_000_000
-"""Working voxels (bytes) for all training images together. An image over its even share is cut to
-a window around its object."""
-
 
 class Fitted(NamedTuple):
-    """A detector, and what it was trained with."""
+    """A detector, how its grids are made, and the template of its training boxes."""
 
     grid_plan: GridPlan
     detector: Detector
-    settings: Any
+    template: Template
 
 
-def fit_detector(
-    key: jax.Array,
-    recipe: Recipe,
-    cases: Sequence[Case],
-    survey: Survey,
-    changes: Mapping[str, Any],
-    report: Report,
-) -> Fitted:
-    """Runs the recipe, with these changes to its settings, on the survey's labels."""
-    settings = overridden(recipe.defaults(survey), changes)
-    plan = recipe.grid_plan(survey, settings)
-    fitting = recipe.fit(key, survey, settings, _training_set(cases, survey, plan, report))
-    try:
-        while True:
-            report(next(fitting))
-    except StopIteration as end:
-        return Fitted(plan, jax.device_put(end.value), settings)
+@dataclasses.dataclass(frozen=True)
+class Fitter:
+    """A recipe with the user's changes to its settings, and where progress and checkpoints go."""
 
+    recipe: Recipe
+    changes: Mapping[str, Any]
+    report: Report
+    checkpoints: Checkpoints | None = None
 
-def fit_parts(
-    key: jax.Array,
-    recipe: Recipe,
-    cases: Sequence[Case],
-    survey: Survey,
-    changes: Mapping[str, Any],
-    report: Report,
-    declared: Sequence[tuple[int, ...]],
-) -> tuple[Part, ...]:
-    """A detector for each part, from the cases in which its landmarks are labelled."""
-    parts = []
-    for number, box in enumerate(part_boxes(survey.pose, survey.landmarks, declared)):
-        own, used = part_survey(survey, box, declared[number])
+    def fit(self, key: jax.Array, cases: Sequence[Case], survey: Survey, part: str = "") -> Fitted:
+        """Runs the recipe on the survey's labels, for the object or for the part of this name."""
+        settings, saved = overridden(self.recipe.defaults(survey), self.changes), self.checkpoints
+        plan, name = self.recipe.grid_plan(survey, settings), part or "object"
 
-        def told(progress: Progress, name: str = f"part {number + 1}") -> None:
-            report(progress._replace(task=f"{name}, {progress.task}"))
+        def report(progress: Progress) -> None:
+            if saved and progress.finished:
+                saved.add(name, progress.finished)
+            self.report(progress._replace(task=f"{part}, {progress.task}") if part else progress)
 
-        own_key, own_cases = jax.random.fold_in(key, number), [cases[i] for i in used]
-        plan, detector, _ = fit_detector(own_key, recipe, own_cases, own, changes, told)
-        steps = np.asarray(survey.pose[used].step_to(own.pose))
-        parts.append(Part.seen_at(steps, declared[number], plan, detector))
-    return tuple(parts)
+        finished = saved.finished(name, self.recipe.custom) if saved else []
+        with training_shards(cases, survey, plan, report, saved.folder if saved else None) as data:
+            fitting = self.recipe.fit(key, survey, settings, data, finished)
+            try:
+                while True:
+                    report(next(fitting))
+            except StopIteration as end:
+                detector, template = jax.device_put((end.value, Template.of(data.load(0), plan)))
+        return Fitted(plan, detector, template)
+
+    def fit_parts(
+        self,
+        key: jax.Array,
+        cases: Sequence[Case],
+        survey: Survey,
+        declared: Sequence[tuple[int, ...]],
+    ) -> list[Part]:
+        """A detector for each part, from the cases in which its landmarks are labelled."""
+        parts = []
+        for number, box in enumerate(part_boxes(survey.pose, survey.landmarks, declared)):
+            own, used = part_survey(survey, box, declared[number])
+            own_key, own_cases = jax.random.fold_in(key, number), [cases[i] for i in used]
+            plan, detector, *_ = self.fit(own_key, own_cases, own, f"part {number + 1}")
+            steps = np.asarray(survey.pose[used].step_to(own.pose))
+            parts.append(Part.seen_at(steps, declared[number], plan, detector))
+        return parts
 
 
 def fit_ranker(
@@ -101,7 +103,7 @@ def all_candidates(
     def run(case: Case) -> tuple[list[Candidates], np.ndarray]:
         image = image_of(case)
         try:
-            grids = {s.grid_plan: padded(prepare(image, s.grid_plan)) for s in searches}
+            grids = {s.grid_plan: padded([prepare(image, s.grid_plan)])[0] for s in searches}
         except InputError as error:
             raise InputError(f"{case.name}: {error}; correct or remove its row") from None
         found = [_candidates(s.detector, grids[s.grid_plan]) for s in searches]
@@ -111,31 +113,3 @@ def all_candidates(
 
 
 _candidates = jax.jit(Detector.candidates)
-
-
-def _training_set(
-    cases: Sequence[Case], survey: Survey, plan: GridPlan, report: Report
-) -> TrainingSet:
-    """The cases' working grids and labels, on the device."""
-    centers, plan = np.asarray(survey.pose.center), dataclasses.replace(plan, raster=None)
-
-    def working(index: int) -> tuple[Grid, np.ndarray] | str:
-        image = image_of(cases[index])
-        try:
-            share = TRAINING_VOXELS // len(cases)
-            return prepare(image, plan, around=centers[index], max_voxels=share), work_origin(image)
-        except InputError as error:
-            return f"{cases[index].name}: {error}; correct or remove its row"
-
-    prepared = []
-    for result in map_ahead(working, range(len(cases))):
-        prepared.append(result)
-        report(Progress("preparing images", len(prepared) / len(cases)))
-    raise_if_any([result for result in prepared if isinstance(result, str)])
-    grids, origins = zip(*prepared, strict=True)
-    pose = Pose(centers - origins, survey.pose.rotation, survey.pose.size)
-    landmarks = survey.landmarks - np.array(origins)[:, None]
-    data: TrainingSet = jax.device_put(
-        TrainingSet(concatenate(grids), pose, landmarks, survey.symmetry)
-    )
-    return data

@@ -50,6 +50,7 @@ class _Label(NamedTuple):
     """One case's files, read. It has a box or an outline."""
 
     case: Case
+    dim: int
     outline: Outline | None
     aim: np.ndarray | None
     is_undirected: bool
@@ -162,7 +163,7 @@ def _read(case: Case, paths: list[Path], values: list[str], ends: list[str]) -> 
         spacing=case.spacing if unit_of(dataclasses.replace(case, spacing=None)) == "px" else None,
         columns={name: text for name, text in columns.items() if text},
     )
-    return _Label(case, outline, aim, is_undirected and aim is None)
+    return _Label(case, image.dim, outline, aim, is_undirected and aim is None)
 
 
 def _selected(mask: Mask, values: list[str], where: str) -> Image:
@@ -185,9 +186,7 @@ def _place(name: str, points: dict[str, np.ndarray], mask: Mask | None, where: s
 def _boxed(labels: list[_Label], on_world_axes: bool) -> tuple[list[Case], bool]:
     """The cases with their boxes, on axes that agree, and whether those have no direction."""
     cases = [one.case for one in labels]
-    dims = collections.Counter(
-        o.outline.hull.shape[1] if o.outline else o.case.pose.dim for o in labels
-    )  # type: ignore[union-attr]
+    dims = collections.Counter(one.dim for one in labels)
     if len(dims) > 1:
         raise InputError(f"{dims[2]} labelled images are 2D and {dims[3]} are 3D; label them apart")
     names, dim = (

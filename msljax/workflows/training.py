@@ -1,26 +1,32 @@
 """Training a model from cases."""
 
+import contextlib
 import dataclasses
+import hashlib
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+import msljax
 from msljax.errors import InputError, raise_if_any
 from msljax.imaging import Case
+from msljax.io.checkpoints import checkpoints_in
 from msljax.io.files import PathLike
 from msljax.io.table_reader import read_cases
 from msljax.methods import Auto, Fsl, Model, Msdl, Msl, Progress, Recipe
 from msljax.methods.part_boxes import declared_parts
-from msljax.methods.settings import flattened
+from msljax.methods.settings import flattened, overridden
 from msljax.methods.survey import survey_of
+from msljax.workflows.calibrating import calibrated
 from msljax.workflows.checks import Look, check_labels, described
-from msljax.workflows.detection import detect_all
 from msljax.workflows.evaluation import summarise
-from msljax.workflows.fitting import fit_detector, fit_parts, fit_ranker
+from msljax.workflows.fitting import Fitter, fit_ranker
+from msljax.workflows.streaming import detect_all
 from msljax.workflows.training_cases import (
     Labels,
     check_parts,
@@ -49,9 +55,12 @@ def train(
     any_rotation: bool = False,
     parts: str | Sequence[str] | None = None,
     settings: Mapping[str, Any] | None = None,
+    checkpoints: PathLike | None = None,
+    resume: bool = False,
     progress: Callable[[Progress], None] | None = None,
 ) -> Model:
-    """Trains a model. A tenth of the cases, in whole groups, is held out to validate it.
+    """Trains a model. A tenth of the cases, in whole groups, is held out to validate it
+    and to calibrate its confidence.
 
     Args:
       cases: labelled cases, or the path of their table. Those without a box, or with a status
@@ -64,6 +73,8 @@ def train(
       parts: landmarks that get detectors of their own, as in "apex,annulus_a+annulus_b". Their
         candidates vote on the object's box. A further fifth of the cases trains that vote.
       settings: overrides, by the names in `Model.settings`.
+      checkpoints: a folder in which each finished stage is saved. Delete it when you are done.
+      resume: go on from the stages there. Cases, options and settings must be the same.
       progress: called after each piece of work.
 
     Raises:
@@ -77,11 +88,13 @@ def train(
     axes = list("xyz"[: labels.pose.dim])
     if mirror is not None and mirror not in axes:
         raise InputError(f"--mirror is an axis of the box ({', '.join(axes)}), not {mirror!r}")
+    if resume and checkpoints is None:
+        raise InputError("resume=True needs the folder of the run, as checkpoints=")
     if parts and undirected:
         raise InputError("--parts needs boxes with a direction, so it excludes --undirected")
     declared = declared_parts(parts, labels.landmark_names) if parts else []
     looks = _checked(labels, undirected, report)
-    glances, units, digests = zip(*looks, strict=True)
+    glances, units, digests, outside = zip(*looks, strict=True)
     unit = common_unit(labels.cases, units)
     held = unseen = held_out(labels, VALIDATION_SHARE, seed, digests)
     if parts:
@@ -98,13 +111,20 @@ def train(
         mirror=axes.index(mirror) if mirror else None,
         any_rotation=any_rotation,
     )
-    key, given = (
-        jax.random.key(seed),
-        (recipe, [labels.cases[i] for i in used], survey, settings or {}),
-    )
-    whole, part_model = fit_detector(key, *given, report), None
+    own_cases, key, part_model = [labels.cases[i] for i in used], jax.random.key(seed), None
+    choices = recipe.name, seed, undirected, mirror, any_rotation, declared
+    chosen = flattened(overridden(recipe.defaults(survey), settings or {}))
+    with contextlib.ExitStack() as stack:
+        saved = None
+        if checkpoints is not None:
+            identity = _identity(labels, digests, unseen, (choices, chosen))
+            saved = stack.enter_context(checkpoints_in(Path(checkpoints), identity, resume))
+        fitter = Fitter(recipe, settings or {}, report, saved)
+        whole, fitted = (
+            fitter.fit(key, own_cases, survey),
+            fitter.fit_parts(key, own_cases, survey, declared),
+        )
     if parts:
-        fitted = fit_parts(key, *given, report, declared)
         part_model = fit_ranker(
             whole, fitted, [labels.cases[i] for i in ranked], labels.pose[ranked], report
         )
@@ -123,7 +143,6 @@ def train(
         "ranking_cases": len(ranked),
         "skipped_cases": labels.skipped,
     }
-    chosen = flattened(whole.settings)
     model = Model(
         recipe.name,
         int(seed),
@@ -131,13 +150,14 @@ def train(
         names,
         whole.grid_plan,
         whole.detector,
+        whole.template,
         options,
         chosen,
         {},
         part_model,
     )
     checked = [labels.cases[i] for i in np.flatnonzero(held)]
-    found = []
+    model, found = calibrated(model, checked, np.array(outside), report), []
     for detection in detect_all(model, checked):
         found.append(detection)
         report(Progress("validating", len(found) / len(checked)))
@@ -153,6 +173,18 @@ def _checked(labels: Labels, undirected: bool, report: Callable[[Progress], None
     if (more := len(findings) - _MOST_WARNINGS) > 0:
         warnings.warn(f"{more} more labels look wrong; `msljax info TABLE` lists all", stacklevel=3)
     return [look for look in looks if look]
+
+
+def _identity(
+    labels: Labels, digests: Sequence[bytes], unseen: np.ndarray, choices: Any
+) -> dict[str, str]:
+    arrays = *jax.tree.leaves(labels.pose), labels.landmarks, unseen
+    cases = b"".join([*digests, *(array.tobytes() for array in arrays)])
+    return {
+        "other cases or another split": hashlib.sha256(cases).hexdigest(),
+        "other options or settings": repr(choices),
+        "another version of msljax": msljax.__version__,
+    }
 
 
 def _recipe(method: str | Recipe) -> Recipe:

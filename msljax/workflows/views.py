@@ -58,7 +58,7 @@ def views_of(image: Image, cases: Mapping[str, Case], side: int) -> list[View]:
     step, cuts = _ZOOM * frame.size.max() / side, []
     for name, order in _CUTS.items() if image.dim == 3 else [("", [0, 1])]:
         # Rows run down, so in a cut the second axis is negated to point up.
-        axes = frame.rotation[:, order] * ([1, -1, 1] if image.dim == 3 else 1)
+        axes = frame.rotation[:, order] * np.array([1, -1, 1] if image.dim == 3 else 1)
         plane = Pose(frame.center, axes, np.full(image.dim, step))
         spacing, shape = (
             [step, step, image.spacing.min()][: image.dim],

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from msljax.errors import InputError
+from msljax.imaging import Image
 from msljax.io.formats.opened import Opened, millimetres
 
 SUFFIXES = (".nii.gz", ".nii")
@@ -42,3 +43,19 @@ def open_nifti(path: Path) -> Opened:
         return np.asarray(file.dataobj if shape[3] == 1 else file.dataobj[:, :, :, frame])
 
     return Opened(shape[:3], shape[3], voxels, affine)
+
+
+def nifti_bytes(image: Image) -> bytes:
+    """An uncompressed file. A 2D image is one slice: in the patient, or else in its own world."""
+    import nibabel
+
+    voxels, affine = image.voxels, image.affine
+    if image.dim == 2:
+        voxels, affine = voxels[..., None], np.eye(4)
+        affine[:2, [0, 1, 3]] = image.affine[:2]
+        affine = affine if image.plane is None else image.plane @ affine
+    file = nibabel.Nifti1Image(voxels, affine)
+    file.set_qform(affine, "scanner")
+    file.set_sform(affine, "scanner")
+    file.header.set_xyzt_units("mm" if image.unit == "mm" else "unknown")
+    return bytes(file.to_bytes())

@@ -40,7 +40,7 @@ def pair_up(image_root: Path, label_root: Path) -> Pairing:
         label_root, _ONLY_LABELS if inner == outer else _SUFFIXES, {outer} - {inner}
     ):
         by_stem[stem_of(path, label_root, _SUFFIXES)].append(path)
-    by_folder = collections.defaultdict(list)
+    by_folder: dict[str, list[Path]] = collections.defaultdict(list)
     for stem, paths in by_stem.items():
         by_folder[stem.rpartition("/")[0]] += [
             p for p in paths if p.name.lower().endswith(_ONLY_LABELS)
@@ -54,7 +54,7 @@ def pair_up(image_root: Path, label_root: Path) -> Pairing:
             names = [case_stem(case, image_root, ()), own, name]  # the most exact one first
             if name.endswith("_0000"):
                 names += [_CHANNEL.sub("", own), _CHANNEL.sub("", name)]
-            paths = next((by_stem[n] for n in names if n in by_stem), None)
+            paths = next((by_stem[n] for n in names if n in by_stem), [])
             if paths := paths or [
                 p for p in by_folder.get(own, []) if stem_of(p, label_root, _SUFFIXES) not in stems
             ]:

@@ -1,0 +1,100 @@
+"""The same pipeline on the workers of a Dask cluster."""
+
+import collections
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jax
+
+from msljax.errors import InputError
+from msljax.imaging import Case, Image
+from msljax.methods import Model
+from msljax.workflows import detection
+from msljax.workflows.streaming import Export, Outcome, in_groups, stream
+
+_CASES_IN_A_TASK = {2: 256, 3: 8}
+_TASKS_AHEAD = 3  # for each worker thread
+_CONNECT_SECONDS = 20
+
+
+def on_cluster(
+    address: str,
+    model: Model,
+    cases: Iterable[Case | InputError],
+    count: float,
+    export: Export | None,
+) -> Iterator[Outcome]:
+    """`stream`, with groups of cases as tasks. Dask redoes those of a worker that is lost."""
+    try:
+        import distributed
+    except ImportError:
+        raise InputError(
+            '--scheduler needs Dask; install msljax with its "cluster" extra'
+        ) from None
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Dask scheduler answers at {address} ({error})") from error
+
+    def submit(group: list[Case | InputError]) -> tuple[list[Case | InputError], Any]:
+        return group, client.submit(
+            _work, sent, _Opaque((list(map(_anywhere, group)), count, export)), pure=False
+        )
+
+    def collect(group: list[Case | InputError], task: Any) -> Iterator[Outcome]:
+        try:
+            outcomes = task.result()
+        except distributed.KilledWorker:  # again and again, so one of these files is the cause
+            if len(group) > 1:
+                for case in group:
+                    yield from collect(*submit([case]))
+                return
+            error = InputError("it brought down every worker that read it", "unreadable")
+            case = group[0] if isinstance(group[0], Case) else Case("")
+            outcomes = [Outcome(detection.failed(model, case, error))]
+        except distributed.client.FutureCancelledError as error:
+            raise InputError(f"the scheduler at {address} was lost; go on with --resume") from error
+        for case, (found, exported) in zip(group, outcomes, strict=True):
+            image = case.image if isinstance(case, Case) else ""
+            yield Outcome(dataclasses.replace(found, image=image), exported)
+
+    with client:
+        # A task's result goes to each worker once, and unlike scattered data it can be made again.
+        fields = {name: getattr(model, name) for name in ("detector", "part_model", "template")}
+        sent = client.submit(
+            _unwrapped, _Opaque(dataclasses.replace(model, **jax.device_get(fields))), pure=False
+        )
+        waiting: collections.deque[tuple[list[Case | InputError], Any]] = collections.deque()
+        for group in in_groups(cases, _CASES_IN_A_TASK[model.dim]):
+            waiting.append(submit(group))
+            while len(waiting) > _TASKS_AHEAD * max(sum(client.nthreads().values()), 1):
+                yield from collect(*waiting.popleft())
+        while waiting:
+            yield from collect(*waiting.popleft())
+
+
+class _Opaque:
+    """Dask looks into lists and dataclasses, and would rebuild them for every task."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _unwrapped(model: _Opaque) -> Model:
+    own: Model = model.value
+    return own
+
+
+def _anywhere(case: Case | InputError) -> Case | InputError:
+    """Workers have other working folders."""
+    if isinstance(case, InputError) or isinstance(case.image, Image):
+        return case
+    return dataclasses.replace(case, image=os.path.abspath(case.image))  # noqa: PTH100
+
+
+def _work(model: Model, task: _Opaque) -> list[Outcome]:
+    cases, count, export = task.value
+    outcomes = stream(model, cases, count, export=export)
+    return [Outcome(dataclasses.replace(found, image=""), made) for found, made in outcomes]

@@ -1,0 +1,127 @@
+"""The training cases' working grids: in memory, or else cached on the disk and read in shards."""
+
+import contextlib
+import dataclasses
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from msljax.errors import InputError, raise_if_any
+from msljax.geometry import Pose
+from msljax.imaging import Case, Grid, GridPlan, concatenate, prepare, work_origin
+from msljax.io.images import image_of
+from msljax.methods import Progress, Survey
+from msljax.stages import Shards, TrainingSet
+from msljax.workflows.threads import map_ahead
+
+SHARD_VOXELS = 400_000_000
+"""Working voxels (bytes) that are in memory, and on the device, at once."""
+
+_LEAST_IN_A_SHARD = 100  # an image over its share of that is cut to a window around its object
+_SHUFFLED_FROM = 500  # cases; recipes may take the first few hundred as a sample of all
+_CHUNK = 2**24
+
+
+@contextlib.contextmanager
+def training_shards(
+    cases: Sequence[Case],
+    survey: Survey,
+    plan: GridPlan,
+    report: Callable[[Progress], None],
+    scratch: Path | None = None,
+) -> Iterator[Shards]:
+    """Plain grids and their labels. A cache goes under `scratch`, or among the temporary files."""
+    order = np.arange(len(cases))
+    if len(cases) > _SHUFFLED_FROM:
+        order = np.random.default_rng(0).permutation(order)
+    origins = np.zeros_like(survey.pose.center)
+    grids, first, size = _prepared(cases, order, survey, plan, origins, report), [], 0
+    while size <= SHARD_VOXELS and (grid := next(grids, None)):
+        first.append(grid)
+        size += grid.voxels.size
+    parts = np.array_split(order, -(-len(cases) // len(first)))
+    # Equal counts let all shards share their compiled programs; a shorter one repeats a case.
+    members = [np.resize(part, len(parts[0])) for part in parts]
+
+    def on_device(number: int, grid: Grid) -> TrainingSet:
+        own, true = members[number], survey.pose[members[number]]
+        pose = Pose(true.center - origins[own], true.rotation, true.size)
+        grid = grid[np.arange(len(own)) % len(parts[number])]
+        data = TrainingSet(grid, pose, survey.landmarks[own] - origins[own, None], survey.symmetry)
+        placed: TrainingSet = jax.device_put(data)
+        return placed
+
+    if len(parts) == 1:
+        next(grids, None)  # raises what was found wrong
+        data = on_device(0, concatenate(first))
+        first.clear()
+        yield Shards(members, lambda _: data)
+        return
+
+    import tensorstore
+
+    grids = itertools.chain((first.pop(0) for _ in range(len(first))), grids)
+    with tempfile.TemporaryDirectory(prefix="msljax-grids-", dir=scratch) as folder:
+        metadata = {
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [1, _CHUNK]}}
+        }
+        store = {"driver": "file", "path": folder}
+        spec = {
+            "driver": "zarr3",
+            "kvstore": store,
+            "metadata": metadata,
+            "context": {"file_io_sync": False},
+        }
+        cache = tensorstore.open(
+            spec, create=True, dtype="uint8", shape=[len(parts), 2**31]
+        ).result()
+        tables, longest = [], 0
+        for number, part in enumerate(parts):
+            whole = concatenate(list(itertools.islice(grids, len(part))))
+            try:
+                cache[number, : whole.voxels.size].write(whole.voxels).result()
+            except ValueError as error:
+                raise InputError(
+                    f"cannot cache the training images in {folder}: {error}"
+                ) from error
+            tables.append(dataclasses.replace(whole, voxels=np.zeros(0, np.uint8)))
+            longest = max(longest, whole.voxels.size)
+            del whole
+        next(grids, None)
+
+        def load(number: int) -> TrainingSet:
+            voxels = cache[number, :longest].read().result()
+            return on_device(number, dataclasses.replace(tables[number], voxels=voxels))
+
+        yield Shards(members, load)
+
+
+def _prepared(
+    cases: Sequence[Case],
+    order: np.ndarray,
+    survey: Survey,
+    plan: GridPlan,
+    origins: np.ndarray,
+    report: Callable[[Progress], None],
+) -> Iterator[Grid]:
+    """Each case's grid in that order, noting its origin. All problems are raised at the end."""
+    centers, plan = np.asarray(survey.pose.center), dataclasses.replace(plan, raster=None)
+    share, problems = SHARD_VOXELS // min(len(cases), _LEAST_IN_A_SHARD), []
+
+    def working(number: int) -> Grid:
+        image = image_of(cases[number])
+        origins[number] = work_origin(image)
+        try:
+            return prepare(image, plan, around=centers[number], max_voxels=share)
+        except InputError as error:
+            problems.append(f"{cases[number].name}: {error}; correct or remove its row")
+            return Grid.placeholder(survey.dim)
+
+    for count, grid in enumerate(map_ahead(working, order), 1):
+        report(Progress("preparing images", count / len(cases)))
+        yield grid
+    raise_if_any(sorted(problems))

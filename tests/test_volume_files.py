@@ -1,0 +1,126 @@
+"""NRRD, MetaImage and Zarr."""
+
+import json
+
+import nibabel
+import numpy as np
+import pytest
+import SimpleITK as sitk  # noqa: N813
+import tensorstore
+from helpers import itk_image, oblique_affine
+
+from msljax import Image, InputError, read_image
+from msljax.io.inputs import gather_cases
+
+
+@pytest.fixture
+def voxels(rng):
+    return rng.integers(-999, 999, (7, 6, 5)).astype(np.int16)
+
+
+@pytest.mark.parametrize("suffix", [".nrrd", ".nhdr", ".mha", ".mhd"])
+def test_lps_formats_give_the_same_world(tmp_path, rng, voxels, suffix):
+    image = Image(voxels, oblique_affine(rng, 3))
+    sitk.WriteImage(itk_image(image), path := tmp_path / f"a{suffix}", useCompression=True)
+    np.testing.assert_array_equal(read_image(path).voxels, voxels)
+    np.testing.assert_allclose(read_image(path).affine, image.affine, atol=1e-6)
+    assert [case.image for case in gather_cases([tmp_path])] == [path]
+
+
+def nrrd(path, voxels, *lines):
+    head = [
+        "NRRD0005",
+        "type: short",
+        f"dimension: {voxels.ndim}",
+        "encoding: raw",
+        "endian: little",
+    ]
+    head += [f"sizes: {' '.join(map(str, voxels.shape))}", *lines, "", ""]
+    path.write_bytes("\n".join(head).encode() + voxels.tobytes("F"))
+    return path
+
+
+def test_nrrd_in_ras_in_microns_with_frames_or_without_spacing(tmp_path, voxels):
+    space = (
+        "space: right-anterior-superior",
+        "space origin: (1000,2000,3000)",
+        'space units: "um" "um" "um"',
+    )
+    directions = (
+        "space directions: none (500,0,0) (0,2000,0) (0,0,3000)",
+        "kinds: list domain domain domain",
+    )
+    image = read_image(
+        nrrd(tmp_path / "a.nrrd", np.stack([voxels, voxels + 1]), *space, *directions), frame=1
+    )
+    np.testing.assert_array_equal(image.voxels, voxels + 1)
+    np.testing.assert_allclose(
+        image.affine, nibabel.affines.from_matvec(np.diag([0.5, 2, 3]), [1, 2, 3])
+    )
+    assert read_image(nrrd(tmp_path / "b.nrrd", voxels)).unit == "px"
+    flat = read_image(nrrd(tmp_path / "c.nrrd", voxels[..., 0], "spacings: 0.5 2"))
+    np.testing.assert_array_equal(flat.voxels, voxels[..., 0])
+    np.testing.assert_allclose(flat.affine, np.diag([0.5, 2, 1]))
+
+
+@pytest.mark.parametrize("suffix", [".nrrd", ".mha"])
+@pytest.mark.parametrize("compressed", [False, True])
+def test_a_truncated_file_is_refused(tmp_path, rng, suffix, compressed):
+    image = itk_image(Image(rng.normal(size=(20, 20, 20)), np.eye(4)))
+    sitk.WriteImage(image, path := tmp_path / f"a{suffix}", useCompression=compressed)
+    path.write_bytes(path.read_bytes()[:-2000])
+    with pytest.raises(InputError, match="cut short"):
+        read_image(path)
+
+
+def zarr_array(path, array, version):
+    spec = {"driver": "zarr3" if version == 3 else "zarr", "kvstore": f"file://{path}/"}
+    tensorstore.open(spec, create=True, dtype=array.dtype, shape=array.shape).result()[...] = array
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_ome_zarr_with_scale_and_translation(tmp_path, voxels, version):
+    store = tmp_path / "a.ome.zarr"
+    zarr_array(store / "s0", np.stack([voxels.T, voxels.T + 1])[:, None], version)
+    axes = [{"name": "t", "type": "time"}, {"name": "c", "type": "channel"}]
+    axes += [{"name": name, "type": "space", "unit": "centimeter"} for name in "zyx"]
+    own = [
+        {"type": "scale", "scale": [1, 1, 3, 2, 1]},
+        {"type": "translation", "translation": [0, 0, 6, 5, 4]},
+    ]
+    common = [{"type": "scale", "scale": [1, 1, 0.1, 0.1, 0.1]}]
+    finest = {"path": "s0", "coordinateTransformations": own}
+    scales = {
+        "multiscales": [{"axes": axes, "datasets": [finest], "coordinateTransformations": common}]
+    }
+    files = {".zgroup": {"zarr_format": 2}, ".zattrs": scales}
+    if version == 3:
+        files = {
+            "zarr.json": {"zarr_format": 3, "node_type": "group", "attributes": {"ome": scales}}
+        }
+    for name, content in files.items():
+        (store / name).write_text(json.dumps(content))
+    image = read_image(store, frame=1)
+    np.testing.assert_array_equal(image.voxels, voxels + 1)
+    np.testing.assert_allclose(
+        image.affine, nibabel.affines.from_matvec(np.diag([1, 2, 3]), [4, 5, 6])
+    )
+    assert [case.image for case in gather_cases([tmp_path])] == [store]
+
+
+def test_a_plain_zarr_array_has_a_spacing_only_if_it_says_so(tmp_path, voxels):
+    zarr_array(store := tmp_path / "a.zarr", voxels.T, 2)
+    assert read_image(store).unit == "px"
+    (store / ".zattrs").write_text(json.dumps({"scale": [3, 2, 0.5], "translation": [0, 0, 9]}))
+    np.testing.assert_array_equal(read_image(store).voxels, voxels)
+    np.testing.assert_allclose(read_image(store).to_world([1, 1, 1]), [9.5, 2, 3])
+
+
+def test_limits_are_checked_on_the_header(tmp_path, voxels):
+    (tmp_path / "many.mha").write_text(
+        "NDims = 3\nDimSize = 9000 9000 9000\nElementType = MET_SHORT\nElementDataFile = LOCAL\n"
+    )
+    with pytest.raises(InputError, match="1,073,741,824 voxels"):
+        read_image(tmp_path / "many.mha")
+    with pytest.raises(InputError, match="limit of 10,000 mm"):
+        read_image(nrrd(tmp_path / "wide.nrrd", voxels, "spacings: 1 5000 1"))
