@@ -10,7 +10,7 @@ demo: $(READY)
 	$(BIN)/msljax demo --output=msljax-demo --overwrite
 
 test: $(READY)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadgroup
 
 lint: $(READY)
 	$(BIN)/ruff check .

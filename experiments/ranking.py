@@ -81,7 +81,9 @@ def main() -> None:
     figures = [{"centre": s["center"], "corner": s["corner"], **s["landmarks"]} for s in summaries]
     rows = [[name, *(runs.spread(f[name], "worst10") for f in figures)] for name in figures[0]]
     runs.print_table(["Error", *columns], [*rows, ["misses", *(s["misses"] for s in summaries)]])
-    draw_comparison(val[:_DRAWN], columns["Ranked, from train"][:_DRAWN], runs.output("figure1.png"))
+    draw_comparison(
+        val[:_DRAWN], columns["Ranked, from train"][:_DRAWN], runs.output("figure1.png")
+    )
 
 
 if __name__ == "__main__":

@@ -1,17 +1,31 @@
+import os
+
 import jax
 import numpy as np
 import pytest
 
 import msljax
+from msljax.cli.main import main
 from msljax.workflows.demo import stored
 from msljax.workflows.phantoms import phantoms
 
 QUICK = {"effort": 0.05}  # enough to find a phantom
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests of the shared model go to one process, so that it is trained once."""
+    for item in items:
+        group = "model" if "model" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def compile_each_program_once(tmp_path_factory):
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    """Also in the processes that tests start."""
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder = str(tmp_path_factory.mktemp("compiled"))
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 @pytest.fixture
@@ -22,6 +36,18 @@ def rng():
 @pytest.fixture(params=[2, 3], ids=["2D", "3D"])
 def dim(request):
     return request.param
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Runs a command in a scratch folder, and gives its exit status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        status = main([str(word) for word in words])
+        return status, *capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture(scope="session")
@@ -45,3 +71,9 @@ def model_folder(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("models") / "phantom.model"
     msljax.save(model, folder)
     return folder
+
+
+@pytest.fixture
+def loads_at_once(model, monkeypatch):
+    """Loading has its own tests; the model in memory has its programs compiled already."""
+    monkeypatch.setattr("msljax.io.model_folder.load", lambda _: model)

@@ -1,5 +1,6 @@
-"""Random poses and images, built without the package's own geometry."""
+"""Random poses, images and files, made without the package's own code."""
 
+import csv
 import itertools
 
 import numpy as np
@@ -47,6 +48,11 @@ def storage_orders(image):
 def assert_same_pose(a, b, atol=1e-9):
     for part in ("center", "rotation", "size"):
         np.testing.assert_allclose(getattr(a, part), getattr(b, part), atol=atol)
+
+
+def rows(path):
+    with path.open() as file:
+        return list(csv.DictReader(file))
 
 
 def itk_image(image):

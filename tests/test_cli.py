@@ -1,4 +1,3 @@
-import csv
 import json
 import shutil
 import subprocess
@@ -6,24 +5,9 @@ import sys
 
 import pytest
 from conftest import QUICK
+from helpers import rows
 
-from msljax.cli.main import COMMANDS, main
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words):
-        status = main([str(word) for word in words])
-        return status, *capsys.readouterr()
-
-    return run
-
-
-def rows(path):
-    with path.open() as file:
-        return list(csv.DictReader(file))
+from msljax.cli.main import COMMANDS
 
 
 def test_train_detect_evaluate_and_info(run, tables, tmp_path):
@@ -45,7 +29,7 @@ def test_train_detect_evaluate_and_info(run, tables, tmp_path):
     assert "2D, 150 × 130" in run("info", tables / "test_00.png")[1]
 
 
-def test_a_bad_file_in_a_folder_is_an_error_row(run, tables, model_folder, tmp_path):
+def test_a_bad_file_in_a_folder_is_an_error_row(run, loads_at_once, tables, model_folder, tmp_path):
     (tmp_path / "scans/deep").mkdir(parents=True)
     shutil.copy(tables / "test_00.png", tmp_path / "scans/deep/good.png")
     for name in ("bad.png", "._hidden.png", "notes.md"):

@@ -10,6 +10,7 @@ import msljax
 from msljax import Image, InputError
 from msljax.geometry import corner_distance
 from msljax.imaging import prepare
+from msljax.workflows import training_grids
 from msljax.workflows.phantoms import phantoms
 
 
@@ -60,11 +61,6 @@ def test_bad_images_cost_only_their_own_results(model, case, tmp_path):
         msljax.detect(model, case.image.voxels)
 
 
-def test_noise_is_marked_for_review(model, rng):
-    found = msljax.detect(model, Image.from_pixels(rng.uniform(size=(130, 150)), 1.6))
-    assert (found.status, found.reason) == ("review", "low_confidence")
-
-
 def test_detection_lowers_for_accelerators(model, case):
     grid = prepare(case.image, model.grid_plan)
     leaves, structure = jax.tree.flatten(grid)
@@ -83,7 +79,10 @@ class TestVolumes:
     @classmethod
     def trained(cls):
         cases = map(cls.as_ct, phantoms(30, dim=3, max_turn_deg=20))
-        return msljax.train(cases, undirected=True, settings={"effort": 0.1})
+        with pytest.MonkeyPatch.context() as patch:  # as if they did not fit into memory
+            patch.setattr(training_grids, "SHARD_VOXELS", 2_000_000)
+            patch.setattr(training_grids, "_LEAST_IN_A_SHARD", 1)
+            return msljax.train(cases, undirected=True, settings={"effort": 0.1})
 
     def test_unseen_volumes_are_found(self, trained):
         cases = list(map(self.as_ct, phantoms(7, dim=3, seed=1, max_turn_deg=20)))

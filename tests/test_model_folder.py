@@ -11,7 +11,10 @@ import pytest
 
 import msljax
 from msljax import InputError
+from msljax.io.images import image_of
+from msljax.io.model_folder import _checksum
 from msljax.methods import Auto
+from msljax.workflows.detection import answer_for
 
 
 @pytest.fixture
@@ -24,7 +27,7 @@ def test_a_model_comes_back_whole(model, copy):
     assert jax.tree.structure(loaded.detector) == jax.tree.structure(model.detector)
     for a, b in zip(*(jax.tree.leaves(m.detector) for m in (loaded, model)), strict=True):
         np.testing.assert_array_equal(a, b, strict=True)
-    for name in ("grid_plan", "landmark_names", "unit", "options", "validation"):
+    for name in ("grid_plan", "landmark_names", "unit", "options", "validation", "calibration"):
         assert getattr(loaded, name) == getattr(model, name)
 
 
@@ -103,3 +106,15 @@ def test_own_code_needs_its_recipe_and_the_recipe_must_fit(model, tmp_path):
         msljax.load(path)
     with pytest.raises(InputError, match="shapes"):
         msljax.load(path, method=Auto({"position": {"trunk": Trunk(5)}}))
+
+
+def test_format_1_keeps_its_box_and_its_uncalibrated_confidence(model, copy, tables):
+    manifest = json.loads((copy / "model.json").read_text()) | {"format_version": 1}
+    for name in ("template", "calibration", "part_model"):
+        del manifest[name]
+    (copy / "model.json").write_text(json.dumps(manifest | {"checksum": _checksum(manifest)}))
+    case = msljax.read_cases(tables / "test.csv")[0]
+    old, new = msljax.detect(msljax.load(copy), case), msljax.detect(model, case)
+    np.testing.assert_allclose(old.pose.corners(), new.pose.corners(), atol=1e-3)
+    score = answer_for(model, image_of(case)).evidence[1]
+    assert old.confidence == pytest.approx(1 / (1 + np.exp(-score)), abs=1e-4)

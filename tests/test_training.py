@@ -7,6 +7,10 @@ from conftest import QUICK
 
 import msljax
 from msljax import Case, Image, InputError, Pose
+from msljax.imaging import GridPlan, prepare, work_origin
+from msljax.methods import Survey
+from msljax.stages import Symmetry
+from msljax.workflows import training_grids
 from msljax.workflows.phantoms import phantoms
 from msljax.workflows.training_cases import held_out, usable_labels
 
@@ -26,15 +30,55 @@ def test_the_marginal_stages_end_sparse(model):
         assert points == model.settings[f"{name}.points"] < model.settings[f"{name}.side"] ** 2
 
 
-def test_the_same_seed_gives_the_same_model(model, tables):
+class Stopped(Exception):  # noqa: N818
+    pass
+
+
+def test_a_resumed_run_with_the_same_seed_gives_the_same_model(model, tables, tmp_path):
     reports = []
-    again = msljax.train(tables / "train.csv", mirror="y", settings=QUICK, progress=reports.append)
+
+    def train(progress, **more):
+        options = {"mirror": "y", "settings": QUICK, "checkpoints": tmp_path, "resume": True} | more
+        return msljax.train(tables / "train.csv", progress=progress, **options)
+
+    def stop_in_the_third_stage(progress):
+        if progress.task == "scale stage":
+            raise Stopped
+
+    with pytest.raises(Stopped):
+        train(stop_in_the_third_stage)
+    with pytest.raises(InputError, match="other options"):
+        train(None, mirror=None)
+    again = train(reports.append)
     for a, b in zip(*(jax.tree.leaves(m.detector) for m in (model, again)), strict=True):
         np.testing.assert_array_equal(a, b)
-    assert again.validation == model.validation
-    done = [report.done for report in reports if report.task.endswith("stage")]
-    assert done == sorted(done)
-    assert done[-1] == pytest.approx(1)
+    assert (again.validation, again.calibration) == (model.validation, model.calibration)
+    stages = [report for report in reports if report.task.endswith("stage")]
+    assert stages[0].task == "scale stage"
+    assert [report.done for report in stages] == sorted(report.done for report in stages)
+    assert stages[-1].done == pytest.approx(1)
+
+
+def test_a_set_larger_than_memory_is_cached_and_read_in_equal_shards(monkeypatch, tmp_path):
+    cases = phantoms(11)
+    labels, plan = usable_labels(cases), GridPlan(1.6)
+    survey = Survey(labels.pose, labels.landmarks, [], Symmetry(), False)
+    monkeypatch.setattr(training_grids, "SHARD_VOXELS", 100_000)
+    monkeypatch.setattr(training_grids, "_LEAST_IN_A_SHARD", 1)
+    with training_grids.training_shards(cases, survey, plan, lambda _: None, tmp_path) as shards:
+        assert np.shape(shards.members) == (3, 4)
+        assert set(np.ravel(shards.members)) == set(range(11))
+        for number, members in enumerate(shards.members):
+            data = jax.device_get(shards.load(number))
+            for place, case in enumerate(cases[n] for n in members):
+                wanted = prepare(case.image, plan).voxels
+                np.testing.assert_array_equal(
+                    data.grid.voxels[data.grid.start[place, 0] :][: len(wanted)], wanted
+                )
+                np.testing.assert_allclose(
+                    data.pose.center[place] + work_origin(case.image), case.pose.center, atol=1e-4
+                )
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_split_keeps_groups_and_frames_together():

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from absl import flags
 
+from msljax.cli.cache import keep_compiled_programs
 from msljax.cli.options import check_file_output, define_spacing
 from msljax.errors import InputError
 
@@ -43,8 +44,7 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
         _numbers(options, "crop_spacing", float),
         _numbers(options, "crop_shape", int),
     )
-    if not options.scheduler:
-        display.say_backend()
+    keep_compiled_programs()
     with display.progress_display() as show:
         tally = detect_cohort(
             options.model,
@@ -55,6 +55,7 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
             scheduler=options.scheduler,
             resume=options.resume,
             overwrite=options.overwrite,
+            begin=lambda: options.scheduler or display.say_backend(),
             progress=show,
         )
 

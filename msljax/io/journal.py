@@ -71,12 +71,17 @@ def journal_path(table: Path) -> Path:
 @contextlib.contextmanager
 def journal_of(table: Path) -> Iterator[Journal]:
     """Opens or makes the table's journal, and keeps every other run out of it meanwhile."""
+    is_unused = False
     try:
         with contextlib.closing(sqlite3.connect(journal_path(table), timeout=0)) as database:
             # In this mode the lock of the first write is held until the process lets go or dies.
             database.execute("PRAGMA locking_mode = EXCLUSIVE")
             database.execute("BEGIN EXCLUSIVE")
-            yield Journal(database)
+            journal = Journal(database)
+            try:
+                yield journal
+            finally:
+                is_unused = journal["identity"] is None
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
             raise InputError(
@@ -85,3 +90,6 @@ def journal_of(table: Path) -> Iterator[Journal]:
         is_damaged = error.sqlite_errorcode in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
         remedy = "delete it and start again" if is_damaged else "make room, and go on with --resume"
         raise InputError(f"cannot write {journal_path(table)}: {error}; {remedy}") from error
+    finally:
+        if is_unused:
+            journal_path(table).unlink(missing_ok=True)

@@ -80,6 +80,28 @@ def _flattened(rng: np.random.Generator, image: Image, pose: Pose) -> Image:
     return _covered(image, pose, rng.uniform(0.5, 0.6), cover)
 
 
+def _smeared(rng: np.random.Generator, image: Image, pose: Pose) -> Image:
+    """Covered smoothly with the local mean of what lies around the box."""
+
+    def cover(is_inside: np.ndarray) -> np.ndarray:
+        width = np.maximum(rng.uniform(0.2, 0.7) * pose.size.min() / image.spacing, 1).round()
+        sums = [np.where(is_inside, 0, image.voxels), (~is_inside).astype(np.float32)]
+        for _ in range(2):
+            sums = [ndimage.uniform_filter(part, width) for part in sums]
+        total, weight = (part[is_inside] for part in sums)
+        return np.asarray((total + 1e-3 * image.voxels[is_inside].mean()) / (weight + 1e-3))
+
+    return _covered(image, pose, rng.uniform(0.5, 0.6), cover)
+
+
+def _inverted(rng: np.random.Generator, image: Image, pose: Pose) -> Image:
+    """Real anatomy that is not the object's, at another size."""
+    zoom = np.diag([rng.uniform(0.7, 1.4)] * pose.dim + [1])
+    voxels = _blanked(rng, image, pose).voxels
+    voxels = np.where(voxels > voxels.min(), voxels.max() + voxels.min() - voxels, voxels)
+    return Image(voxels, zoom @ image.affine, image.unit)
+
+
 def _grafted(rng: np.random.Generator, image: Image, pose: Pose) -> Image:
     """Covered with what lies a box or so away."""
     direction = rng.normal(size=pose.dim)
@@ -124,4 +146,4 @@ def _shuffled(rng: np.random.Generator, image: Image, pose: Pose) -> Image:
     return _with(image, voxels)
 
 
-_WAYS = _blanked, _flattened, _cropped, _noise, _grafted, _shuffled, _flattened, _cropped
+_WAYS = _blanked, _flattened, _cropped, _noise, _grafted, _shuffled, _smeared, _inverted

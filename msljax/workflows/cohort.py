@@ -50,11 +50,13 @@ def detect_cohort(
     scheduler: str | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    begin: Callable[[], object] = lambda: None,
     progress: Callable[[Progress], None] = lambda _: None,
 ) -> Tally:
     """`msljax detect`. Rows go to a journal as they come, and from there into the table at the end.
 
     With `resume`, only rows that are missing, were errors, or whose file has changed are done.
+    `begin` is called once all checks have passed.
     """
     check_output(output, overwrite or (resume and journal_path(output).exists()))
     given, manifest = (
@@ -71,6 +73,7 @@ def detect_cohort(
             journal.start(identity)
             journal["table"] = _digest(output)
         journal.commit()
+        begin()
 
         model, cases = (
             model_folder.load(model_path),

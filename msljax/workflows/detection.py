@@ -19,7 +19,6 @@ from msljax.workflows.programs import programs_of
 
 Source: TypeAlias = Image | Case | PathLike
 
-_PLAUSIBLE = 0.05  # a box of less confidence is on nothing, so nothing is cut off
 _UNIT_REMEDIES = {
     "mm": "the model works in mm and the image has no spacing; give it with --spacing "
     "(in Python, where the image is read or made)",
@@ -129,7 +128,7 @@ def judged(model: Model, case: Case, image: Image, answer: Answer) -> Detection:
     assert calibration is not None
     confidence = float(calibration.confidence(answer.evidence))
     reason = "low_confidence" if confidence < calibration.least_confidence else ""
-    if confidence >= _PLAUSIBLE and share_outside(image, answer.pose) > calibration.most_outside:
+    if share_outside(image, answer.pose) > calibration.most_outside:
         reason = "cut_off"
     return _result(
         model,
