@@ -5,29 +5,18 @@
 DATA has a folder for each set, holding train.csv and val.csv. Run it on a quiet machine.
 """
 
-import os
-import statistics
-import subprocess
-import sys
-import time
-import timeit
 from pathlib import Path
 
 import numpy as np
 from absl import app, flags, logging
 
 import msljax
+from experiments.commands import OPTIONS, command, peer_ms
+from experiments.timing import detect_ms
 from experiments.turning import write_turned
 from msljax.cli.display import error_table
 from msljax.geometry import corner_distance
 from msljax.io.images import image_of
-
-OPTIONS = {
-    "lv4ch": ["--mirror=y"],
-    "hc18": ["--undirected", "--mirror=y"],
-    "mandible": ["--mirror=x"],
-    "acdc": [],
-}
 
 DATA = flags.DEFINE_string("data", None, "The folder of the sets.", required=True)
 SETS = flags.DEFINE_list("sets", list(OPTIONS), "Which sets.")
@@ -35,32 +24,8 @@ OUTPUT = flags.DEFINE_string("output", "runs", "Where models and detections go."
 SEED = flags.DEFINE_integer("seed", 0, "The training seed.")
 ANY_ROTATION = flags.DEFINE_bool("any_rotation", False, "Train so, and test on turned scans.")
 TRAIN = flags.DEFINE_bool("train", True, "With --notrain, measure the models that are there.")
-PEER_PYTHON = flags.DEFINE_string("peer_python", sys.executable, "A Python with the peer extra.")
 
 _ROUNDS = 3
-
-
-def command(*words: object) -> str:
-    """Runs msljax in a new process, and returns its time and peak memory."""
-    began = time.perf_counter()
-    child = subprocess.Popen([sys.executable, "-m", "msljax", *map(str, words)], stdout=sys.stderr)
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = os.waitstatus_to_exitcode(status)
-    if child.returncode:
-        sys.exit(child.returncode)
-    return f"{time.perf_counter() - began:.1f} s, {usage.ru_maxrss / 1e6:.1f} GB"
-
-
-def peer_ms(name: str) -> float:
-    """The peer's time for one image."""
-    words = [PEER_PYTHON.value, "-m", "experiments.peer_time", f"--set={name}"]
-    return float(subprocess.run(words, check=True, stdout=subprocess.PIPE).stdout)
-
-
-def detect_ms(model: msljax.Model, images: list[msljax.Image]) -> float:
-    """The median time of `msljax.detect` over the images."""
-    times = [timeit.timeit(lambda i=image: msljax.detect(model, i), number=1) for image in images]
-    return 1e3 * statistics.median(times)
 
 
 def storage_gap(model: msljax.Model, image: msljax.Image) -> float:

@@ -25,6 +25,17 @@ NETWORKS = {
 }
 
 SET = flags.DEFINE_enum("set", None, list(NETWORKS), "The benchmark set.", required=True)
+BATCH = flags.DEFINE_integer("batch", 0, "Time batches of this size, on a GPU if there is one.")
+
+
+def batched_ms(network: UNet, shape: tuple[int, ...]) -> float:
+    """PyTorch's time for each image of a batch in device memory, in half precision on a GPU."""
+    has_gpu, torch.backends.cudnn.benchmark = torch.cuda.is_available(), True
+    place = ("cuda", torch.half) if has_gpu else ("cpu", torch.float)
+    network, images = network.to(*place), torch.rand(BATCH.value, 1, *shape).to(*place)
+    with torch.inference_mode():
+        times = timeit.repeat(lambda: network(images).flatten()[0].item(), number=1, repeat=10)
+    return 1e3 * min(times) / BATCH.value
 
 
 def main(_: list[str]) -> None:
@@ -32,6 +43,9 @@ def main(_: list[str]) -> None:
     channels, shape, strides = NETWORKS[SET.value]
     widths = (16, 32, 64, 128, 256)
     network = UNet(len(shape), 1, channels, widths, strides, num_res_units=2, norm="batch").eval()
+    if BATCH.value:
+        print(f"{batched_ms(network, shape):.5f}")
+        return
     image = torch.rand(1, 1, *shape)
     with torch.inference_mode():
         eager = timeit.repeat(lambda: network(image), number=1, repeat=21)

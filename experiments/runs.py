@@ -2,7 +2,6 @@
 
 import statistics
 import time
-import timeit
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from absl import app, flags, logging
 
 import msljax
+from experiments import timing
 from experiments.turning import write_turned
 from msljax.imaging.grid import padded
 from msljax.io.images import image_of
@@ -98,10 +98,7 @@ def errors(model: msljax.Model, labelled: Sequence[msljax.Case]) -> dict[str, An
 
 def detect_ms(model: msljax.Model, labelled: Sequence[msljax.Case]) -> float:
     """The median time of a warm `msljax.detect`, over the first few cases."""
-    images = [image_of(case) for case in labelled[:_TIMED_IMAGES]]
-    msljax.detect(model, images[0])
-    times = [timeit.timeit(lambda i=image: msljax.detect(model, i), number=1) for image in images]
-    return 1e3 * statistics.median(times)
+    return timing.detect_ms(model, [image_of(case) for case in labelled[:_TIMED_IMAGES]])
 
 
 def hypotheses(model: msljax.Model, labelled: Sequence[msljax.Case]) -> int:

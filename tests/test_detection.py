@@ -5,13 +5,15 @@ import nibabel
 import numpy as np
 import pytest
 from helpers import storage_orders
+from lowering import lowered
 
 import msljax
 from msljax import Image, InputError
 from msljax.geometry import corner_distance
-from msljax.imaging import prepare
+from msljax.imaging import concatenate, prepare
 from msljax.workflows import training_grids
 from msljax.workflows.phantoms import phantoms
+from msljax.workflows.programs import batch_answers
 
 
 @pytest.fixture(scope="module")
@@ -61,11 +63,10 @@ def test_bad_images_cost_only_their_own_results(model, case, tmp_path):
         msljax.detect(model, case.image.voxels)
 
 
-def test_detection_lowers_for_accelerators(model, case):
-    grid = prepare(case.image, model.grid_plan)
-    leaves, structure = jax.tree.flatten(grid)
-    run = jax.jit(lambda *leaves: model.detector(structure.unflatten(leaves)).pose.center)
-    assert jax.export.export(run, platforms=["cuda", "tpu"])(*leaves).out_avals[0].shape == (2,)
+def test_batched_detection_lowers_for_accelerators(model, case):
+    grid = concatenate([prepare(case.image, model.grid_plan)] * 4)
+    stacked = jax.tree.map(lambda leaf: np.stack([leaf] * jax.local_device_count()), [grid])
+    assert "stablehlo.dot_general" in lowered(batch_answers(model, 4), stacked)
 
 
 class TestVolumes:

@@ -3,11 +3,13 @@
 import jax
 import numpy as np
 import pytest
+from lowering import default_precision_products, lowered, lowering_each_program
 
 import msljax
 from msljax import InputError
 from msljax.geometry import corner_distance
 from msljax.workflows.phantoms import phantoms
+from msljax.workflows.training import train
 
 TREE = {"nodes": 2, "stumps": 24, "root_stumps": 24, "sieve_rooms": 0}
 SAMPLES = {"negatives": 20_000, "positives": 2000, "mined": 20, "mining": 2}
@@ -42,9 +44,13 @@ SETTINGS = {
 }
 
 
-def trained(method, count=40, **options):
+def trained(method, programs, count=40, **options):
+    """Every program of the training is also lowered for accelerators; these must be among them."""
     cases = phantoms(count, max_turn_deg=30)
-    return msljax.train(cases, method=method, mirror="y", settings=SETTINGS[method], **options)
+    with lowering_each_program() as names:
+        model = train(cases, method=method, mirror="y", settings=SETTINGS[method], **options)
+    assert {"survivors_of", *programs} <= names
+    return model
 
 
 @pytest.fixture(scope="module")
@@ -64,13 +70,12 @@ def check(model, unseen, folder):
     for a, b in zip(*map(jax.tree.leaves, both), strict=True):
         np.testing.assert_array_equal(a, b, strict=True)
 
-    leaves, structure = jax.tree.flatten(model.grids(unseen[0].image))
-    run = jax.jit(lambda *leaves: model.find(structure.unflatten(leaves)).pose.center)
-    assert jax.export.export(run, platforms=["cuda", "tpu"])(*leaves).out_avals[0].shape == (2,)
+    text = lowered(model.find, model.grids(unseen[0].image))
+    assert bool(default_precision_products(text)) == (model.method == "msdl")  # its networks
 
 
 def test_msl_with_parts(unseen, tmp_path):
-    model = trained("msl", 60, parts="base_a+base_b")
+    model = trained("msl", ["adaboost", "_values", "rank_boost"], 60, parts="base_a+base_b")
     check(model, unseen, tmp_path)
     assert [model.options[f"{n}_cases"] for n in ("trained", "ranking")] == [42, 12]
     assert len(model.part_model.ranker.alpha) == 25
@@ -78,13 +83,13 @@ def test_msl_with_parts(unseen, tmp_path):
 
 
 def test_fsl(unseen, tmp_path):
-    model = trained("fsl")
+    model = trained("fsl", ["adaboost", "_values"])
     check(model, unseen, tmp_path)
     assert [s.name for s in model.detector.stages] == ["coarse", "bootstrap", "fine1", "fine2"]
 
 
 def test_msdl(unseen, tmp_path):
-    model = trained("msdl")
+    model = trained("msdl", ["_take_steps", "_scores"])
     check(model, unseen, tmp_path)
     for stage in model.detector.stages:
         assert [len(part.evaluator.points) for part in (*stage.sieves, stage)] == [25, 60]

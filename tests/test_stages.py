@@ -5,15 +5,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import assert_same_pose, oblique_affine, random_poses, random_rotations
+from lowering import default_precision_products, lowered
 
 from msljax import Image, Pose
-from msljax.geometry import corner_distance, join_step, stack
-from msljax.imaging import Grid, GridPlan, prepare, work_origin
+from msljax.geometry import corner_distance, ellipse, join_step, overlap, stack
+from msljax.imaging import Grid, GridPlan, prepare, sample, work_origin
 from msljax.stages import (
     Candidates,
     Evaluation,
     Orientations,
     Positions,
+    Sizes,
     Stage,
     Steps,
     cluster,
@@ -142,3 +144,26 @@ def test_undirected_clustering_joins_relabellings(rng):
     )
     answer = jax.jit(lambda c: cluster(c, 0.2, undirected=True))(Candidates.from_poses(shifted))
     assert_same_pose(answer.pose, Pose(pose.center + [1, 0], pose.rotation, pose.size), atol=1e-4)
+
+
+def test_geometry_has_no_matmul_of_default_precision(rng, dim):
+    """That would be TF32 on a GPU and bfloat16 on a TPU, which no test on a CPU could notice."""
+    truth, turns = random_poses(rng, 1, dim)[0], random_rotations(rng, 3, dim)
+    spaces = (
+        Positions(np.array([4.0])),
+        Orientations(turns),
+        Steps(np.zeros((2, 4 * dim - 3))),
+        Sizes(np.ones((2, dim))),
+    )
+    stages = [
+        Stage("any", space, Oracle(truth, 0.5), 4, pool=6, separation=0.1) for space in spaces
+    ]
+
+    def geometry(grid, start, points):
+        found = cluster(search(stages, grid, start)[-1], 0.1, undirected=True).pose
+        shear = ellipse.shear_of(start.pose, start.pose.step_to(found))
+        return sample(grid, found, points), overlap(found, truth), found.to_box(points), shear
+
+    assert default_precision_products(lowered(jnp.matmul, turns, turns))
+    text = lowered(geometry, Grid.placeholder(dim), unit_start(dim), np.ones((3, dim)))
+    assert not default_precision_products(text)

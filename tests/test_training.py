@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from conftest import QUICK
+from lowering import lowering_each_program
 
 import msljax
 from msljax import Case, Image, InputError, Pose
@@ -49,7 +50,9 @@ def test_a_resumed_run_with_the_same_seed_gives_the_same_model(model, tables, tm
         train(stop_in_the_third_stage)
     with pytest.raises(InputError, match="other options"):
         train(None, mirror=None)
-    again = train(reports.append)
+    with lowering_each_program() as lowered:
+        again = train(reports.append)
+    assert {"_take_steps", "draw_examples", "survivors_of"} <= lowered
     for a, b in zip(*(jax.tree.leaves(m.detector) for m in (model, again)), strict=True):
         np.testing.assert_array_equal(a, b)
     assert (again.validation, again.calibration) == (model.validation, model.calibration)

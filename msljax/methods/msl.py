@@ -22,22 +22,20 @@ class MslSettings(marginal.SpaceSettings):
 
     samples: TreeSamples = TreeSamples()
     position: TreeSettings = TreeSettings(
-        features="haar", nodes=8, stumps=40, root_stumps=12,
-        sieve_nodes=(1, 2), sieve_rooms=(8000, 2500), keep=1000,
+        features="haar", nodes=8, stumps=40, root_stumps=10,
+        sieve_nodes=(1, 2), sieve_rooms=(6000, 1800), keep=1000,
     )  # fmt: skip
-    orientation: TreeSettings = TreeSettings(
-        nodes=12, stumps=80, root_stumps=32, sieve_rooms=(3000,), keep=100
-    )
-    scale: TreeSettings = TreeSettings(
-        nodes=12, stumps=80, root_stumps=48, margin=0.35, sieve_rooms=(2000,), keep=100
-    )
+    orientation: TreeSettings = TreeSettings(root_stumps=40, sieve_rooms=(1500,), keep=100)
+    scale: TreeSettings = TreeSettings(root_stumps=64, sieve_rooms=(1000,), keep=100)
 
 
+# There are fewer cases to learn from, and the lattice limits the error more than the trees do.
+_SMALLER = {"nodes": 12, "stumps": 80, "sieve_rooms": (5000,)}
 _IN_3D = {
     "samples": {"images": 1000, "mined": 300, "negatives": 1_500_000, "features_per_node": 3072},
     "position": {"root_stumps": 24, "stumps": 48, "sieve_rooms": (4000, 0), "keep": 100},
-    "orientation": {"side": 11, "levels": (0, 1, 2), "sieve_rooms": (5000,), "keep": 100},
-    "scale": {"side": 13, "levels": (0, 1), "sieve_rooms": (5000,)},
+    "orientation": {**_SMALLER, "side": 11, "levels": (0, 1, 2), "root_stumps": 32},
+    "scale": {**_SMALLER, "side": 13, "levels": (0, 1), "root_stumps": 48, "margin": 0.35},
 }
 
 
