@@ -3,7 +3,6 @@
 import re
 import runpy
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -44,18 +43,20 @@ def trains_at_once(model, monkeypatch):
     monkeypatch.setitem(demo._CASES, 2, {"train": 3, "test": 5})
 
 
-def test_the_readme(trains_at_once, tables, tmp_path, capsys):
-    shutil.copytree(tables, tmp_path, dirs_exist_ok=True)
-    voxels = msljax.read_image("test_00.png").voxels
-    nibabel.save(nibabel.Nifti1Image(voxels, np.diag([1.6, 1.6, 1, 1])), "scan.nii.gz")
+def test_the_readme_and_the_crop_example(trains_at_once, loads_at_once, tables, tmp_path, capsys):
+    voxels = msljax.read_image(tables / "test_00.png").voxels
+    for name in ("scan", "scans/a", "images/a", "masks/a"):
+        (path := tmp_path / f"{name}.nii.gz").parent.mkdir(exist_ok=True)
+        nibabel.save(nibabel.Nifti1Image(voxels, np.diag([1.6, 1.6, 1, 1])), path)
     run_commands("README.md")
-    exec(*blocks("README.md", "python"), {})
+    for page in ("README.md", "docs/results.md"):
+        exec(*blocks(page, "python"), {})
     assert "'apex'" in capsys.readouterr().out
     assert (tmp_path / "msljax-demo/boxes.png").stat().st_size > 10_000
     assert main(["demo"]) == 2  # its files are not replaced unasked
 
 
-def test_the_tutorial(trains_at_once):
+def test_the_tutorial(trains_at_once, loads_at_once):
     run_commands("docs/tutorial.md")
     assert len(msljax.read_cases("all.csv")) == 8
 
@@ -66,6 +67,13 @@ def test_the_coordinates_example_matches_its_row(tmp_path):
     (tmp_path / "t.csv").write_text(*blocks("docs/coordinates.md", "csv"))
     (case,) = msljax.read_cases("t.csv")
     np.testing.assert_allclose(case.pose.corners(), names["pose"].corners(), atol=1e-9)
+
+
+@pytest.mark.parametrize("year", [2009, 2015])
+def test_the_examples_on_the_papers_pages(year):
+    names = {}
+    exec(*blocks(f"docs/paper-{year}.md", "python"), names)
+    assert {"ranker", "sparse"} & set(names)
 
 
 def test_own_code_trains_differentiates_and_reloads_in_a_new_process(tmp_path, monkeypatch):

@@ -15,10 +15,9 @@ import jax
 import numpy as np
 
 from msljax.errors import InputError
-from msljax.features import Intensities
 from msljax.io.description import describe, rebuild
 from msljax.io.files import PathLike, check_output, flush, scratch_beside
-from msljax.methods import Calibration, Model, Recipe, Template
+from msljax.methods import Calibration, Model, Recipe
 from msljax.methods.calibration import LARGEST_SCORE
 from msljax.stages import Network
 
@@ -123,12 +122,12 @@ def _migrated(manifest: dict[str, Any]) -> dict[str, Any]:
     """Format 1 had no calibration: its confidence was the last stage's own, and `ok` from ½."""
     if manifest["format_version"] > 1:
         return manifest
-    signs = 5 if manifest["detector"]["undirected"] else 4
-    last_score = tuple(float(sign == 1) for sign in range(signs))
-    calibration = Calibration((LARGEST_SCORE,) * signs, last_score, LARGEST_SCORE, 1.0, 0.5)
-    template = Template(Intensities(), np.zeros((0, manifest["dim"])), np.zeros(0))
-    parts = {"calibration": calibration, "template": template, "part_model": None}
-    return {name: describe(part, {}) for name, part in parts.items()} | manifest
+    calibration = Calibration((LARGEST_SCORE,) * 2, (0.0, 1.0), LARGEST_SCORE, 1.0, 0.5)
+    return {
+        "calibration": describe(calibration, {}),
+        "template": None,
+        "part_model": None,
+    } | manifest
 
 
 def load(path: PathLike, *, method: Recipe | None = None) -> Model:

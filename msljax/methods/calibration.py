@@ -14,15 +14,16 @@ from scipy import special
 
 from msljax.features import Intensities, regular_pattern
 from msljax.geometry import Array, Pose, rotations
+from msljax.geometry.arrays import namespace
 from msljax.imaging import Grid, GridPlan, Image
 from msljax.imaging.grid import LEVELS
 from msljax.stages import Candidates, TrainingSet
 
 _SIDE = {2: 16, 3: 8}
-_REACH = 0.47  # inside the box, where nothing remains of an object that was cut away
+_REACH, _AROUND = 0.47, 1.7  # of the pattern in box sides, and of a wider one against that
 _FLAT = 0.01  # of the intensity range
 LARGEST_SCORE = 12.0  # log odds beyond this say nothing more
-_PENALTY = 0.004  # on the squared weights of standardised evidence
+_PENALTY = 0.002  # on the squared weights of standardised evidence
 _CLEARLY_MORE = 0.1  # of a box's volume
 _LATTICE = {dim: regular_pattern(7, np.full(dim, 3 / 7)) for dim in (2, 3)}
 
@@ -30,50 +31,74 @@ _LATTICE = {dim: regular_pattern(7, np.full(dim, 3 / 7)) for dim in (2, 3)}
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Template:
-    """The training boxes' mean content, blurred, with a mean of 0 and a length of 1."""
+    """The training boxes' mean content, blurred.
+
+    Attributes:
+      features: reads the pattern.
+      points: a regular pattern inside the box, where nothing remains of an object that is cut away.
+      shades: the mean of its standardised samples, of length 1.
+      edges: the same for the differences between neighbouring samples.
+    """
 
     features: Intensities = dataclasses.field(metadata={"static": True})
-    points: Float[Array, "points dim"]
-    values: Float[Array, " points"]
+    points: Float[Array, "*lattice dim"]
+    shades: Float[Array, " points"]
+    edges: Float[Array, " pairs"]
 
     @classmethod
     def of(cls, data: TrainingSet, plan: GridPlan) -> "Template":
         """The template of a training set, with its symmetry."""
-        dim, sizes = (
-            data.pose.dim,
-            np.asarray(data.pose.size) / np.asarray(data.grid.scale)[:, None],
-        )
+        dim, symmetry = data.pose.dim, data.symmetry
+        sizes = np.asarray(data.pose.size) / np.asarray(data.grid.scale)[:, None]
         side = float(f"{np.exp(np.log(sizes).mean()):.3g}")
         level = int(np.clip(np.log2(side / _SIDE[dim] / plan.spacing).round(), 0, LEVELS - 1))
-        features, points = (
-            Intensities(level, True, side),
-            regular_pattern(_SIDE[dim], np.full(dim, _REACH)),
-        )
-        samples = np.asarray(jax.jit(features)(data.grid, data.pose, points))
-        mean = _unit(samples)[0].mean(0).reshape((_SIDE[dim],) * dim)
-        flips = [[data.symmetry.mirror]] if data.symmetry.mirror is not None else []
-        if data.symmetry.undirected:
+        features, shape = Intensities(level, True, side), (_SIDE[dim],) * dim
+        points = regular_pattern(_SIDE[dim], np.full(dim, _REACH))
+        seen = np.asarray(jax.jit(features)(data.grid, data.pose, points)).reshape(-1, *shape)
+        flips = [[symmetry.mirror]] if symmetry.mirror is not None else []
+        if symmetry.undirected:
             flips += [
-                np.flatnonzero(turn.diagonal() < 0).tolist() for turn in rotations.half_turns(dim)
+                np.flatnonzero(t.diagonal() < 0).tolist() for t in rotations.half_turns(dim)[1:]
             ]
         for axes in flips:
-            mean = mean + np.flip(np.asarray(mean), tuple(axes))
-        return cls(features, points, mean.ravel() / (np.linalg.norm(mean) + 1e-9))
+            seen = np.concatenate([seen, np.flip(seen, tuple(axis + 1 for axis in axes))])
+        means = [_unit(part)[0].mean(0) for part in (seen.reshape(len(seen), -1), _edges(seen))]
+        shades, edges = (mean / (np.linalg.norm(mean) + 1e-9) for mean in means)
+        return cls(features, points.reshape(*shape, dim), shades, edges)
 
-    def evidence(
-        self, grid: Grid, found: Candidates, undirected: bool
-    ) -> Float[jax.Array, " signs"]:
-        """Signs of a right answer, each the higher the better.
+    def signs(self, grid: Grid, pose: Pose) -> list[Array]:
+        """A box's likeness in shades and in edges, and its edges' strength against those around."""
+        points = self.points.reshape(-1, pose.dim)
+        seen = self.features(grid, pose, jnp.concatenate([points, _AROUND * points]))
+        edges, strength = _unit(_edges(seen.reshape(2, *self.points.shape[:-1])))
+        likeness = (
+            (_unit(seen[: len(points)])[0] * self.shades).sum(),
+            (edges[0] * self.edges).sum(),
+        )
+        return [*likeness, jnp.log(strength[0, 0] / strength[1, 0])]
 
-        They are the stages' mean and last score, and the box's likeness to the template and its
-        contrast. For an undirected box its elongation counts too, since a round one has no angle.
-        """
-        seen, contrast = _unit(self.features(grid, found.pose, self.points))
-        scores = jnp.clip(found.history, -LARGEST_SCORE, LARGEST_SCORE)
-        signs = [scores.mean(), scores[-1], (seen * self.values).sum(), jnp.log(contrast[0])]
+
+def evidence_for(
+    found: Candidates, grid: Grid, template: Template | None, undirected: bool
+) -> Float[jax.Array, " signs"]:
+    """Signs of a right answer, each the higher the better.
+
+    They are the stages' mean and last score, and `Template.signs`. For an undirected box its
+    elongation counts too, since a round one has no angle.
+    """
+    scores = jnp.clip(found.history, -LARGEST_SCORE, LARGEST_SCORE)
+    signs: list[Array] = [scores.mean(), scores[-1]]
+    if template is not None:
+        signs += template.signs(grid, found.pose)
         if undirected:
             signs.append(jnp.log(jnp.diff(jnp.sort(jnp.log(found.pose.size))).min() + 0.01))
-        return jnp.nan_to_num(jnp.stack(signs))  # a template may be empty
+    return jnp.stack(signs)
+
+
+def _edges(lattices: Float[Array, "count *lattice"]) -> Float[Array, "count pairs"]:
+    xp = namespace(lattices)
+    steps = [xp.diff(lattices, axis=axis) for axis in range(1, lattices.ndim)]
+    return xp.concatenate([step.reshape(len(step), -1) for step in steps], 1)
 
 
 def _unit(samples: Array) -> tuple[Array, Array]:
@@ -85,7 +110,7 @@ def _unit(samples: Array) -> tuple[Array, Array]:
 
 @dataclasses.dataclass(frozen=True)
 class Calibration:
-    """A logistic model of `Template.evidence`. Host only.
+    """A logistic model of `evidence_for`. Host only.
 
     Attributes:
       usual: each sign's median among right answers. More than that earns nothing, so one strong
@@ -100,7 +125,7 @@ class Calibration:
     weights: tuple[float, ...]
     bias: float
     most_outside: float
-    least_confidence: float = 0.8
+    least_confidence: float = 0.7
 
     def confidence(self, evidence: Float[np.ndarray, "... signs"]) -> Float[np.ndarray, "..."]:
         """The chance that the box is not a miss."""

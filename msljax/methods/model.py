@@ -22,7 +22,7 @@ class Model:
       landmark_names: in the order of the detector's landmarks.
       grid_plan: how an image becomes a working grid.
       detector: the search.
-      template: what the answer is compared with, for its confidence.
+      template: what the answer is compared with, for its confidence. Format 1 had none.
       options: the training options.
       settings: the recipe's settings, by the names that `settings=` and `--set` take.
       validation: the errors on groups held out of training; see `msljax.evaluate`.
@@ -36,7 +36,7 @@ class Model:
     landmark_names: tuple[str, ...]
     grid_plan: GridPlan
     detector: Detector
-    template: Template
+    template: Template | None
     options: Mapping[str, Any]
     settings: Mapping[str, Any]
     validation: Mapping[str, Any]

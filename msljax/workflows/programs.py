@@ -14,6 +14,7 @@ from jaxtyping import Float
 from msljax.imaging import Grid, concatenate
 from msljax.imaging.grid import buffers, padded
 from msljax.methods import Detector, Model
+from msljax.methods.calibration import evidence_for
 
 _FEW = 200  # fewer images do not repay a second compilation
 _LANES = {"cpu": {2: 16, 3: 1}, "accelerator": {2: 256, 3: 32}}
@@ -33,7 +34,7 @@ def batch_size(model: Model, count: float) -> int:
 def answer(model: Model, grids: Sequence[Grid]) -> Float[jax.Array, " values"]:
     """Centre, size, rotation, landmarks and evidence in one vector, for one transfer."""
     found = model.find(grids)
-    evidence = model.template.evidence(grids[0], found, model.detector.undirected)
+    evidence = evidence_for(found, grids[0], model.template, model.detector.undirected)
     parts = found.pose.center, found.pose.size, found.pose.rotation, found.landmarks, evidence
     return jnp.concatenate([part.ravel() for part in parts])
 

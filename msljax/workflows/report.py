@@ -176,11 +176,11 @@ def _plots(rows: list[dict[str, Any]], unit: str) -> str:
     figure = Figure(figsize=(9, 3), layout="constrained")
     left, right = figure.subplots(1, 2)
     scored, label = [row for row in rows if "error" in row], f"corner error ({unit})"
-    errors = np.maximum([row["error"] for row in scored], 0.01)
+    errors = [row["error"] for row in scored]
     left.ecdf(errors)
-    left.set(xscale="log", xlabel=label, ylabel="share of cases within it")
+    left.set(xlim=(0, None), xlabel=label, ylabel="share of cases within it")
     confidence = np.array([row.get("confidence") for row in scored], float)
     right.scatter(confidence, errors, 8, ["C3" if row["miss"] else "C0" for row in scored])
-    right.set(yscale="log", xlim=(-0.03, 1.03), xlabel="confidence (red: misses)", ylabel=label)
+    right.set(ylim=(0, None), xlim=(-0.03, 1.03), xlabel="confidence (red: misses)", ylabel=label)
     figure.savefig(file := io.BytesIO(), format="png", dpi=100)
     return base64.b64encode(file.getvalue()).decode()
