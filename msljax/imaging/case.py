@@ -1,6 +1,7 @@
 """An image with its labels, or with what was found in it."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping
 
@@ -48,7 +49,7 @@ class Case:
         labelled = {name: point for name, point in points.items() if np.isfinite(point).all()}
         object.__setattr__(self, "landmarks", labelled)
 
-    @property
+    @functools.cached_property
     def key(self) -> tuple[int | str, str | None, int]:
         """What identifies a row: its image, series and frame."""
         image = id(self.image) if isinstance(self.image, Image) else os.path.realpath(self.image)

@@ -1,6 +1,7 @@
 """An image with its place in the world."""
 
 import dataclasses
+import functools
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -44,8 +45,7 @@ class Image:
                 f"a {voxels.ndim}D image needs an affine of shape {(voxels.ndim + 1,) * 2}, "
                 f"not {affine.shape}"
             )
-        linear = affine[:-1, :-1]
-        if not np.isfinite(affine).all() or np.linalg.matrix_rank(linear) < voxels.ndim:
+        if not _is_regular(affine.tobytes(), len(affine)):
             raise InputError("the affine is singular or not finite; correct the image's geometry")
         if self.unit not in ("mm", "px"):
             raise InputError(f"the unit is 'mm' or 'px', not {self.unit!r}")
@@ -115,3 +115,9 @@ class Image:
     def __repr__(self) -> str:
         spacing = " × ".join(f"{step:.4g}" for step in self.spacing)
         return f"Image({self.voxels.shape} {self.voxels.dtype}, spacing {spacing} {self.unit})"
+
+
+@functools.lru_cache(maxsize=256)  # an image is rebuilt a few times on its way, and cohorts repeat
+def _is_regular(numbers: bytes, side: int) -> bool:
+    affine = np.frombuffer(numbers).reshape(side, side)
+    return bool(np.isfinite(affine).all() and np.linalg.matrix_rank(affine[:-1, :-1]) == side - 1)

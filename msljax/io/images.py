@@ -84,7 +84,8 @@ def opened(given: PathLike, series: str | None = None) -> Iterator[Opened]:
     """An image's header. Whatever goes wrong inside becomes an `InputError` that names the file."""
     path = Path(given)
     try:
-        yield _open(path, series)
+        with contextlib.closing(_open(path, series)) as file:
+            yield file
     except InputError as error:
         raise InputError(f"{given}: {error}", error.reason) from None
     except Exception as error:  # decoders raise all kinds on damaged files

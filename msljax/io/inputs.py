@@ -1,6 +1,7 @@
 """What a user points detection at: images, folders and tables."""
 
 import dataclasses
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from msljax.errors import InputError
 from msljax.imaging import Case, Image
 from msljax.io.files import PathLike
 from msljax.io.formats import dicom
+from msljax.io.formats.pictures import STILL_SUFFIXES
 from msljax.io.formats.zarr import is_zarr
 from msljax.io.images import FORMATS, frame_count, has_own_file
 from msljax.io.table_reader import read_cases
@@ -65,6 +67,8 @@ def images_in(path: Path, visited: set[Path] | None = None) -> Iterator[Case]:
 def frames_of(case: Case) -> list[Case]:
     """A cine as one case for each frame; anything else, readable or not, as it is."""
     if isinstance(case.image, Image) or case.frame is not None:
+        return [case]
+    if os.fspath(case.image).lower().endswith(STILL_SUFFIXES):
         return [case]
     try:
         count = frame_count(case.image, case.series)

@@ -1,5 +1,6 @@
 """Writing a case table."""
 
+import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -85,7 +86,14 @@ def _numbers(titles: list[str], values: np.ndarray) -> dict[str, str]:
 
 def _relative(file: PathLike, folder: Path) -> str:
     # The file itself may be a link, whose name the user knows it by; only its folder is resolved.
-    real = Path(file).parent.resolve() / Path(file).name
-    text = Path(os.path.relpath(real, folder) if real.drive == folder.drive else real).as_posix()
+    parent, name = os.path.split(Path(file).absolute())
+    text = _relative_folder(parent, folder) + name
     # With "./" in front, a spreadsheet sees no formula and every program still finds the file.
     return text if text[0].isalnum() or text[0] in "./_" else f"./{text}"
+
+
+@functools.lru_cache(maxsize=1024)
+def _relative_folder(parent: str, folder: Path) -> str:
+    real = Path(parent).resolve()
+    text = Path(os.path.relpath(real, folder) if real.drive == folder.drive else real).as_posix()
+    return "" if text == "." else f"{text}/"

@@ -67,7 +67,7 @@ def detect_cohort(
     with journal_of(output) as journal:
         is_resumed = _is_resumed(journal, identity, output, resume, overwrite)
         exports.check(
-            manifest["dim"], [Path(str(case.key[0])) for case in given], overwrite or is_resumed
+            manifest["dim"], (Path(str(case.key[0])) for case in given), overwrite or is_resumed
         )
         if not is_resumed:
             journal.start(identity)
@@ -138,7 +138,7 @@ def _is_resumed(
 def _source(case: Case) -> str:
     """Changes when the case's file does."""
     with contextlib.suppress(OSError):
-        state = Path(str(case.image)).stat()
+        state = os.stat(str(case.image))  # noqa: PTH116, this runs twice for every row
         return f"{case.short_name} {case.series} {state.st_size} {state.st_mtime_ns}"
     return "gone"
 

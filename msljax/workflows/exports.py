@@ -2,6 +2,7 @@
 
 import dataclasses
 import gzip
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ class Exports:
         """Whether the crops go into one Zarr store, not into NIfTI files."""
         return self.crops is not None and self.crops.suffix.lower() == ".zarr"
 
-    def check(self, dim: int, inputs: list[Path], may_replace: bool) -> None:
+    def check(self, dim: int, inputs: Iterable[Path], may_replace: bool) -> None:
         """Raises `InputError` for what would fail later, or would destroy something."""
         if not self.crops and (self.margin or self.spacing or self.shape):
             raise InputError("--crop_margin, --crop_spacing and --crop_shape need --crops")
@@ -54,7 +55,8 @@ class Exports:
                     raise InputError(f"{folder} is no store of crops, so it is kept; name another")
                 if not may_replace:
                     raise InputError(f"{folder} is not empty; name another, or use --overwrite")
-        if self.crops and any(path.is_relative_to(self.crops.resolve()) for path in inputs):
+        real = self.crops and self.crops.resolve()
+        if real and any(path.is_relative_to(real) for path in inputs):
             raise InputError(f"{self.crops} holds inputs; put the crops outside the input folders")
 
     def __call__(self, image: Image, found: Detection) -> Exported:

@@ -17,7 +17,7 @@ from msljax.methods import Detector, Model
 from msljax.methods.calibration import evidence_for
 
 _FEW = 200  # fewer images do not repay a second compilation
-_LANES = {"cpu": {2: 16, 3: 1}, "accelerator": {2: 256, 3: 32}}
+_LANES = {"cpu": {2: 8, 3: 1}, "accelerator": {2: 256, 3: 32}}
 _HEAVY = 2000  # hypotheses kept in a search; with more, one image fills a CPU's cache
 _LEAST_BUFFER = {2: 2**17, 3: 2**21}
 

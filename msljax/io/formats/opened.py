@@ -34,6 +34,7 @@ class Opened:
       voxels: reads a frame, with the axes of `shape`; the last may be left out if it is 1.
       affine: RAS millimetres from voxel indices, or None if the file holds no spacing.
       is_placed: whether the affine places a 2D image in the patient, or holds its spacing alone.
+      close: lets go of the file.
     """
 
     shape: tuple[int, ...]
@@ -41,6 +42,7 @@ class Opened:
     voxels: Callable[[int], np.ndarray]
     affine: np.ndarray | None = None
     is_placed: bool = True
+    close: Callable[[], None] = lambda: None
 
     def __post_init__(self) -> None:
         check_size(self.shape)
@@ -67,7 +69,10 @@ class Opened:
                 f"limit of {MAX_FIELD_OF_VIEW_MM:,} mm a side; check its spacing and unit",
                 "too_large",
             )
-        return dataclasses.replace(like, voxels=self.voxels(frame).reshape(self.shape[:dim]))
+        voxels = self.voxels(frame)
+        if voxels.shape[:2] != self.shape[:2]:
+            raise InputError(f"its frame {frame} has another shape than its first", "unsupported")
+        return dataclasses.replace(like, voxels=voxels.reshape(self.shape[:dim]))
 
 
 def check_size(shape: tuple[int, ...]) -> None:

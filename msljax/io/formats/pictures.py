@@ -1,5 +1,6 @@
 """PNG, JPEG and TIFF, through Pillow."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -10,31 +11,35 @@ from msljax.io.formats import itk
 from msljax.io.formats.opened import Opened, grey
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
+STILL_SUFFIXES = SUFFIXES[:3]
+"""Not worth opening twice to count their frames; reading refuses the rare animation."""
 
 _ORIENTATION, _SIDEWAYS = 0x0112, (5, 6, 7, 8)  # in EXIF
 
 
 def open_picture(path: Path) -> Opened:
     """A TIFF's pages are frames. A picture holds no spacing, whatever its DPI."""
-    with open_with_pillow(path) as picture:
+    picture = open_with_pillow(path)
+    with contextlib.ExitStack() as closing:
+        closing.enter_context(picture)
         # The further frames of a JPEG are previews.
         frames = 1 if picture.format == "MPO" else getattr(picture, "n_frames", 1)
         shape = picture.size
-        if picture.format != "TIFF" and picture.getexif().get(_ORIENTATION) in _SIDEWAYS:
-            shape = shape[::-1]  # Pillow has done this for a TIFF already
+        if "exif" in picture.info and picture.getexif().get(_ORIENTATION) in _SIDEWAYS:
+            shape = shape[::-1]
 
-    def voxels(frame: int) -> np.ndarray:
-        with open_with_pillow(path) as picture:
+        def voxels(frame: int) -> np.ndarray:
             picture.seek(frame)
             if picture.mode.startswith("RGB") and any(";16" in str(t[3]) for t in picture.tile):
                 # Pillow would keep only the upper 8 bits.
                 return grey(itk.read_array(path).reshape(frames, *shape[::-1], -1)[frame]).T
-            if not picture.mode.startswith(("I", "F")) and picture.mode != "L":
+            shown = upright(picture)
+            if not shown.mode.startswith(("I", "F")) and shown.mode != "L":
                 # Through RGBA, because a palette with transparency does not convert directly.
-                picture = upright(picture).convert("RGBA").convert("L")
-            return np.asarray(upright(picture)).T
+                shown = shown.convert("RGBA").convert("L")
+            return np.asarray(shown).T
 
-    return Opened((*shape, 1), frames, voxels)
+        return Opened((*shape, 1), frames, voxels, close=closing.pop_all().close)
 
 
 def open_with_pillow(path: Path) -> Any:
@@ -54,5 +59,7 @@ def upright(picture: Any) -> Any:
     """The picture as viewers show it."""
     import PIL.ImageOps
 
-    PIL.ImageOps.exif_transpose(picture, in_place=True)
+    picture.load()
+    if "exif" in picture.info:  # Pillow turns a TIFF by itself
+        PIL.ImageOps.exif_transpose(picture, in_place=True)
     return picture
