@@ -14,13 +14,14 @@ from experiments import runs
 from msljax.workflows.drawing import draw_comparison
 
 METHODS = flags.DEFINE_list("methods", ["fsl", "msl"], "The methods to compare.")
+EVERY = flags.DEFINE_integer("every", 1, "Score only every n-th training case.", 1)
 
 _DRAWN = 8
 
 
 def main() -> None:
     """Prints a row for each method."""
-    fitted, val, rows = runs.fitted_cases(), runs.cases("val"), []
+    fitted, val, rows = runs.fitted_cases()[:: EVERY.value], runs.cases("val"), []
     for method in METHODS.value:
         model = runs.trained(method, method=method)
         summaries = [runs.errors(model, cases) for cases in (fitted, val)]

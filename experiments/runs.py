@@ -1,5 +1,6 @@
 """What the launchers of the papers' tables share: flags, stored models, errors and times."""
 
+import hashlib
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -30,7 +31,7 @@ UNDIRECTED = flags.DEFINE_bool("undirected", False, "As for `msljax train`.")
 TURNED = flags.DEFINE_bool("turned", False, "Turn both tables' images at random, and train so.")
 SET = flags.DEFINE_multi_string("set", [], "As for `msljax train`.")
 
-_TIMED_IMAGES = 20
+_TIMED_IMAGES = 8
 
 
 def launch(main: Callable[[], None]) -> None:
@@ -48,8 +49,10 @@ def launch(main: Callable[[], None]) -> None:
 
 
 def output(name: str) -> Path:
-    """A path in the output folder, which runs with other options do not share."""
+    """A path in the output folder, which runs with other tables or options do not share."""
     options = [f"seed{SEED.value}", *["turned"] * TURNED.value, *SET.value]
+    inputs = Path(TRAIN.value).read_bytes() + repr((MIRROR.value, UNDIRECTED.value)).encode()
+    options.append(hashlib.sha256(inputs).hexdigest()[:6])
     return Path(OUTPUT.value) / "-".join([*options, name])
 
 

@@ -16,7 +16,7 @@ from helpers import rows
 import msljax
 from msljax.geometry import corner_distance
 from msljax.io.journal import Journal, journal_of
-from msljax.workflows import cluster, cohort
+from msljax.workflows import cluster, cohort_writer
 from msljax.workflows.phantoms import phantoms
 from msljax.workflows.programs import programs_of
 
@@ -93,15 +93,15 @@ def test_a_stream_is_read_only_a_little_ahead(model):
 KILLED = """
 import os, signal, sys, threading
 from msljax.cli.main import main
-from msljax.workflows import cohort
+from msljax.workflows import cohort_writer
 
-def add(self, number, outcome, add=cohort._Writer.add):
+def add(self, number, outcome, add=cohort_writer.Writer.add):
     if not hasattr(self, "timer"):
         self.timer = threading.Timer(float(sys.argv[1]), os.kill, (os.getpid(), signal.SIGKILL))
         self.timer.start()
     add(self, number, outcome)
 
-cohort._Writer.add, cohort._SECONDS_BETWEEN_COMMITS = add, 0
+cohort_writer.Writer.add, cohort_writer._SECONDS_BETWEEN_COMMITS = add, 0
 main(sys.argv[2:])
 """
 
@@ -122,7 +122,7 @@ def test_ctrl_c_and_a_full_disk_lose_nothing(run, words, tmp_path, monkeypatch, 
     run(*words("whole"))
     full, commit = sqlite3.OperationalError("database or disk is full"), Journal.commit
     full.sqlite_errorcode = sqlite3.SQLITE_FULL
-    monkeypatch.setattr(cohort, "_SECONDS_BETWEEN_COMMITS", 0)
+    monkeypatch.setattr(cohort_writer, "_SECONDS_BETWEEN_COMMITS", 0)
     for error, status in ((KeyboardInterrupt(), 130), (full, 2), (KeyboardInterrupt(), 130)):
         commits = iter(range(rng.integers(5, 40), -1, -1))
 
@@ -136,7 +136,7 @@ def test_ctrl_c_and_a_full_disk_lose_nothing(run, words, tmp_path, monkeypatch, 
             assert run(*words("broken", "--resume"))[0] == status
     assert not (tmp_path / "broken.csv").exists()
     assert "go on with --resume" in run(*words("broken"))[2]
-    monkeypatch.setattr(cohort, "_SECONDS_BETWEEN_COMMITS", 1)
+    monkeypatch.setattr(cohort_writer, "_SECONDS_BETWEEN_COMMITS", 1)
     assert run(*words("broken", "--resume"))[0] == 1
     assert_same_outputs(tmp_path, "whole", "broken")
 
@@ -201,7 +201,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_outputs(run, words, tmp_p
     with distributed.LocalCluster(
         n_workers=0, host="127.0.0.1", dashboard_address=None
     ) as scheduler:
-        address, add = scheduler.scheduler_address, cohort._Writer.add
+        address, add = scheduler.scheduler_address, cohort_writer.Writer.add
         command = [
             sys.executable,
             "-m",
@@ -221,7 +221,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_outputs(run, words, tmp_p
 
         try:
             scheduler.wait_for_workers(2, timeout=120)
-            monkeypatch.setattr(cohort._Writer, "add", add_and_kill)
+            monkeypatch.setattr(cohort_writer.Writer, "add", add_and_kill)
             assert run(*words("remote", f"--scheduler={address}"))[0] == 1
             assert workers[0].wait() == -signal.SIGKILL
         finally:

@@ -205,6 +205,9 @@ def test_damaged_and_huge_files_are_named(tmp_path, rng, voxels, affine):
     files[3].write_bytes(files[3].read_bytes()[:-100])
     with pytest.raises(InputError, match=f"cut short.*{files[3].name}"):
         read_image(tmp_path / "cut")
+    files[3].write_bytes(b"")
+    with pytest.raises(InputError, match=f"{files[3].name} is damaged"):
+        read_image(tmp_path / "cut")
     (tmp_path / "text.dcm").write_text("no image " * 50)
     assert ("text.dcm", None, None) in rows(tmp_path)
     with pytest.raises(InputError, match="damaged"):

@@ -2,9 +2,11 @@
 
 import json
 import shutil
+import warnings
 
 import nibabel
 import numpy as np
+import PIL.Image
 import pytest
 import tensorstore
 from dicom_files import PATIENT, dataset, geometry, save
@@ -92,10 +94,31 @@ def test_a_store_holds_each_rows_crop_and_nothing_else(detect, scans, tmp_path):
     assert not list(tmp_path.glob(".*partial"))
 
 
+def test_resuming_keeps_corrections_and_other_runs_crops_and_restores_its_own(
+    detect, scans, tmp_path
+):
+    words = "scans", "--output=found.csv", "--crops=scans/crops", "--slicer=marks", "--resume"
+    detect(*words)
+    (corrected := tmp_path / "marks/a/x.mrk.json").write_text("mine")
+    (scans / "crops/a/x.nii.gz").unlink()
+    with warnings.catch_warnings(action="always"):
+        assert "is kept as it is" in detect(*words)[2]
+    assert (corrected.read_text(), (scans / "crops/a/x.nii.gz").exists()) == ("mine", True)
+
+    PIL.Image.new("L", (9, 9)).save(scans / "a/x.png")
+    detect(*words[:-1], "--overwrite")
+    assert not corrected.exists() and not (scans / "crops/a/x.nii.gz").exists()
+
+    words = "scans/b", "--crops=c.zarr", "--crop_shape=4"
+    detect(*words, "--output=first.csv")
+    detect(*words, "--output=second.csv", "--overwrite")
+    assert "not empty" in detect(*words, "--output=first.csv", "--resume")[2]
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("--crops=scans/a --overwrite", "holds inputs"),
+        ("--crops=scans/a --overwrite", "is no crop"),
         ("--slicer=scans", "not empty"),
         ("--crops=c.zarr", "--crop_shape"),
         ("--crops=other.zarr --crop_shape=4 --overwrite", "no store of crops"),

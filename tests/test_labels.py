@@ -14,7 +14,7 @@ import msljax
 from msljax import Image, Pose
 from msljax.cli.main import main
 from msljax.geometry import corner_distance, relabelled_like, rotations, stack
-from msljax.io.labels.markups import markups_text
+from msljax.io.labels.markups import as_slicer_places, markups_text
 
 
 @pytest.fixture
@@ -51,6 +51,9 @@ def test_masks_however_they_were_saved_give_one_box(folders):
     speck[1, 1] = 1
     palette.putpalette([255, 255, 255] * 3 + [0, 0, 0])  # black on white
     palette.save(labels / "palette.png")
+    PIL.Image.fromarray(np.dstack([255 + 0 * block().T, 255 * block().T])).save(
+        labels / "alpha.png"
+    )
     picture(labels / "white.png", 255 * block())
     picture(labels / "speck.png", speck)
     picture(labels / "lossy.jpg", 255 * block())
@@ -60,7 +63,7 @@ def test_masks_however_they_were_saved_give_one_box(folders):
     for path in labels.iterdir():
         picture(images / f"{path.name.split('.')[0]}.png", block())
     made = msljax.label(images, labels, spacing=2)
-    assert (len(made.cases), made.problems) == (7, [])
+    assert (len(made.cases), made.problems) == (8, [])
     for case in made.cases:
         assert_same_pose(relabelled_like(case.pose, BLOCK), BLOCK, atol=1e-6)
 
@@ -94,6 +97,8 @@ def test_layers_of_a_slicer_segmentation_are_never_frames(folders):
             file.SetMetaData(f"Segment{n}_{key}", str(value))
     sitk.WriteImage(file, labels / "a.seg.nrrd")
     nifti(images / "a.nii", layers[..., 0])
+    with pytest.raises(msljax.InputError, match="no mask holds Tumor"):
+        msljax.label(images, labels, mask_values=["Left lung", "Tumor"])
     for values, length in ([], 7), (["tumour"], 5):
         (case,) = msljax.label(images, labels, mask_values=values, axes="world").cases
         assert case.pose.size.tolist() == [length, 4, 6]
@@ -106,7 +111,7 @@ def test_what_is_left_over_is_listed_and_the_rest_go_on(folders, tmp_path, capsy
     images, labels = folders
     for name in ("good", "empty", "alone"):
         picture(images / f"{name}.png", block())
-    for name, factor in {"good": 1, "empty": 0, "stray": 1, "cine_frame1": 1}.items():
+    for name, factor in {"good": 1, "empty": 0, "stray": 1, "cine_frame01": 1, "cine": 1}.items():
         picture(labels / f"{name}.png", block() * factor)
     nifti(images / "cine.nii", np.ones((40, 30, 1, 3), np.uint8), np.diag([2, 2, 8, 1]))
     words = ["label", str(images), str(labels), f"--output={tmp_path / 'cases.csv'}", "--spacing=2"]
@@ -114,7 +119,12 @@ def test_what_is_left_over_is_listed_and_the_rest_go_on(folders, tmp_path, capsy
     said = capsys.readouterr().err
     assert all(
         part in said
-        for part in ("alone.png", "empty.png: the mask is empty", "stray.png: no image")
+        for part in (
+            "alone.png",
+            "empty.png: the mask is empty",
+            "stray.png: no image",
+            "cine.png: it labels one frame",
+        )
     )
     cases = msljax.read_cases(tmp_path / "cases.csv")
     assert [(c.image.name, c.frame, c.spacing) for c in cases] == [
@@ -194,7 +204,7 @@ def test_points_alone_need_a_box_and_undefined_ones_are_skipped(folders):
     }
 
 
-@pytest.mark.parametrize("kind", ["volume", "slice", "picture"])
+@pytest.mark.parametrize("kind", ["volume", "slice", "picture", "dpi"])
 def test_markups_read_back_to_the_same_box(folders, rng, kind):
     images, labels = folders
     affine, spacing = oblique_affine(rng, 3), (0.5, 2)
@@ -203,9 +213,11 @@ def test_markups_read_back_to_the_same_box(folders, rng, kind):
         nifti(path := images / "a.nii", np.ones((4, 5, 6), np.uint8), affine)
     elif kind == "slice":
         path = save(dataset(block(), **geometry(affine)), images / "a.dcm")
+    elif kind == "dpi":
+        PIL.Image.fromarray(block().T).save(path := images / "a.jpg", dpi=(254, 254))
     else:
         picture(path := images / "a.png", block())
-    image = msljax.read_image(path, spacing=spacing)
+    image = as_slicer_places(msljax.read_image(path, spacing=spacing), path)
     pose = random_poses(rng, 1, image.dim)[0]
     (labels / "a.mrk.json").write_text(
         text := markups_text(image, pose, {"tip": pose.corners()[1]})
@@ -216,7 +228,8 @@ def test_markups_read_back_to_the_same_box(folders, rng, kind):
 
     box = json.loads(text)["markups"][0]
     patient = pose.center if kind == "volume" else (affine @ [*pose.center / spacing, 0, 1])[:3]
-    wanted = [*pose.center / spacing, 0] if kind == "picture" else patient * [-1, -1, 1]
+    pixel = {"picture": 1, "dpi": 0.1}.get(kind)
+    wanted = [*pose.center / spacing * pixel, 0] if pixel else patient * [-1, -1, 1]
     np.testing.assert_allclose(box["center"], wanted, atol=1e-4)
     assert np.linalg.det(np.reshape(box["orientation"], (3, 3))) == pytest.approx(1)
 

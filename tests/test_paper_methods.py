@@ -97,7 +97,7 @@ def test_msdl(unseen, tmp_path):
     stages = msljax.survivors(model, unseen[0].image)
     assert [found.factors.shape[1] for found in stages.values()] == [1, 2, 3]
     last = stages["scale"]
-    np.testing.assert_allclose(last.factors.prod(1), jax.nn.sigmoid(last.score), rtol=1e-4)
+    np.testing.assert_allclose(last.factors.prod(1), jax.nn.sigmoid(last.history[:, -1]), rtol=1e-4)
     assert corner_distance(last.pose, unseen[0].pose).min() < 9  # in world coordinates
 
 

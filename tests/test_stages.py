@@ -136,6 +136,13 @@ def test_clustering_prefers_support_to_the_single_best_score():
     np.testing.assert_allclose(answer.landmarks, [[1, 0]], atol=1e-5)
 
 
+def test_clustering_only_padding_gives_no_valid_answer(rng):
+    none = dataclasses.replace(
+        Candidates.from_poses(random_poses(rng, 3, 2)), score=np.full(3, -np.inf)
+    )
+    assert not jax.jit(cluster, static_argnums=1)(none, 0.1).valid
+
+
 def test_undirected_clustering_joins_relabellings(rng):
     pose = random_poses(rng, 1, 2)[0]
     options = pose.relabellings()

@@ -14,7 +14,8 @@ def keep_compiled_programs() -> None:
     import jax
     import platformdirs
 
-    if jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache:
+    given = jax.config.values
+    if given["jax_compilation_cache_dir"] or not given["jax_enable_compilation_cache"]:
         return
     with contextlib.suppress(OSError):  # without a home to write to, programs are compiled anew
         root = platformdirs.user_cache_path("msljax")

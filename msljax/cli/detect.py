@@ -55,7 +55,7 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
             scheduler=options.scheduler,
             resume=options.resume,
             overwrite=options.overwrite,
-            begin=lambda: options.scheduler or display.say_backend(),
+            begin=(lambda: None) if options.scheduler else display.say_backend,
             progress=show,
         )
 

@@ -27,7 +27,7 @@ def scratch_beside(path: Path) -> Iterator[Path]:
     """A temporary folder from which a rename to `path` is atomic."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
+        with tempfile.TemporaryDirectory(prefix=f".{path.name[:60]}.", dir=path.parent) as folder:
             yield Path(folder)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error

@@ -22,20 +22,23 @@ def is_table(path: Path) -> bool:
     return path.suffix.lower() in _TABLES
 
 
-def gather_cases(inputs: Iterable[PathLike]) -> list[Case]:
+def gather_cases(inputs: Iterable[PathLike], leave_out: Path | None = None) -> list[Case]:
     """An unlabelled case for each image, in order and without repeats.
 
-    Folders are searched recursively, through links, passing over hidden files and folders. If a
-    table names an image too, its row is the one that counts.
+    Folders are searched recursively, through links, passing over hidden files and folders, and
+    the folder `leave_out`. If a table names an image too, its row is the one that counts.
 
     Raises:
       InputError: a table is bad or repeats an image, or a folder or table has no image.
     """
     cases: dict[object, Case] = {}
     rows: set[object] = set()
+    skipped = [leave_out.resolve()] if leave_out else []
     for path in dict.fromkeys(map(Path, inputs)):
         from_table = is_table(path) and not path.is_dir()
-        found = read_cases(path, labels=False) if from_table else list(images_in(path))
+        found = (
+            read_cases(path, labels=False) if from_table else list(images_in(path, set(skipped)))
+        )
         if not found:
             raise InputError(f"{path} holds no {FORMATS} image; check the path")
         for case in found:
@@ -52,12 +55,14 @@ def gather_cases(inputs: Iterable[PathLike]) -> list[Case]:
 def images_in(path: Path, visited: set[Path] | None = None) -> Iterator[Case]:
     """A case for each image file, Zarr store and DICOM series at or below a path."""
     visited = set() if visited is None else visited
+    if path.is_dir() and path.resolve() in visited:
+        return
     if not path.is_dir() or is_zarr(path):
         yield Case(path)
-    elif path.resolve() not in visited:
+    else:
         visited.add(path.resolve())
         entries = [entry for entry in sorted(path.iterdir()) if not entry.name.startswith(".")]
-        stacks, singles = dicom.contents([entry for entry in entries if not has_own_file(entry)])
+        stacks, singles, _ = dicom.contents([entry for entry in entries if not has_own_file(entry)])
         yield from (Case(path, series=series if len(stacks) > 1 else None) for series in stacks)
         for entry in entries:
             if has_own_file(entry) or entry in singles or entry.is_dir():

@@ -48,10 +48,11 @@ class Journal:
             "REPLACE INTO rows VALUES (?, ?, ?)", (number, source, json.dumps(cells))
         )
 
-    def has(self, number: int, source: str) -> bool:
-        """Whether the row is there, and was made from this source."""
-        query = "SELECT 1 FROM rows WHERE number = ? AND source = ?"
-        return self._database.execute(query, (number, source)).fetchone() is not None
+    def row(self, number: int, source: str) -> dict[str, str] | None:
+        """The row, if it is there and was made from this source."""
+        query = "SELECT cells FROM rows WHERE number = ? AND source = ?"
+        found = self._database.execute(query, (number, source)).fetchone()
+        return json.loads(found[0]) if found else None
 
     def rows(self, count: int) -> Iterator[dict[str, str]]:
         """The first rows, in order."""

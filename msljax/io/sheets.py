@@ -106,7 +106,7 @@ def parse_number(cell: str, decimal_mark: str) -> float:
 
 def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Mapping[str, str]]) -> None:
     """Text that a spreadsheet would run gets an apostrophe."""
-    with path.open("w", newline="", encoding="utf-8") as file:
+    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(map(_guarded, header))
         writer.writerows([_guarded(row.get(title, "")) for title in header] for row in rows)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int
 
+from msljax.errors import InputError
 from msljax.geometry import Array
 
 _NEWTON_STEPS = 8
@@ -46,13 +47,19 @@ def rank_boost(
     feature that promises the least Z_t to second order, and finds its α by Newton-Raphson.
 
     Args:
-      features: one matrix, or one for each list (the candidates of an image).
+      features: one matrix, or one for each list (the candidates of an image). A feature that is
+        NaN for any item but padding is never chosen.
       relevance: higher is better. NaN marks padding, and equals are not paired.
       rounds: T.
     """
-    relevance = jnp.asarray(relevance, float).reshape(-1, relevance.shape[-1])
+    features, relevance = jnp.asarray(features, float), jnp.asarray(relevance, float)
+    if features.shape[:-1] != relevance.shape:
+        raise InputError(
+            f"features {features.shape} need one relevance each, not {relevance.shape}"
+        )
+    relevance = relevance.reshape(-1, relevance.shape[-1])
     is_real = ~jnp.isnan(relevance)[..., None]
-    values = jnp.asarray(features, float).reshape(*relevance.shape, -1)
+    values = features.reshape(*relevance.shape, -1)
     # Only differences within a list count, and centring keeps them precise.
     values = jnp.where(is_real, values - values.mean(1, keepdims=True, where=is_real), 0)
     pairs = jnp.asarray(_pairs(relevance))
@@ -76,7 +83,7 @@ def ranking_loss(
     ranks: Float[Array, "*lists items"], relevance: Float[Array, "*lists items"]
 ) -> Float[jax.Array, ""]:
     """The share of the pairs in which the better item is not ranked higher (equation 8)."""
-    return jnp.mean(ranks[..., None, :] <= ranks[..., None], where=_pairs(relevance))
+    return jnp.mean(~(ranks[..., None, :] > ranks[..., None]), where=_pairs(relevance))
 
 
 def _pairs(relevance: Float[Array, "*lists items"]) -> Bool[Array, "*lists x0 x1"]:

@@ -27,7 +27,8 @@ def cluster(
     """The weighted mean of the neighbourhood with the most support, without a batch axis.
 
     Weights are the softmax of the scores. Averaging makes the answer finer than any one candidate,
-    and keeps it from jumping when rounding swaps two near ties.
+    and keeps it from jumping when rounding swaps two near ties. If no candidate is valid, neither
+    is the answer.
 
     Args:
       candidates: the last stage's survivors.
@@ -52,6 +53,6 @@ def cluster(
     return Candidates(
         poses[best].moved(mean(poses[best].step_to(poses))),
         mean(candidates.landmarks),
-        mean(candidates.score),
+        jnp.where(candidates.valid.any(), mean(candidates.score), -jnp.inf),
         mean(candidates.history),
     )

@@ -4,6 +4,7 @@ Haar features cannot be mirrored or turned as a sampling pattern can, so the ima
 """
 
 import concurrent.futures
+import warnings
 
 import jax
 import numpy as np
@@ -41,6 +42,8 @@ def raster_copies(
         while len(grids) < cases and _bytes(grids) < _MAX_BYTES:
             some = range(len(grids), min(len(grids) + _CASES_AT_ONCE, cases))
             grids += pool.map(lambda case: raster(case, np.eye(dim), 1), some)
+        if len(grids) < cases:
+            warnings.warn(f"memory allows training on {len(grids)} of {cases} cases", stacklevel=2)
         poses, size = [data.pose[: len(grids)]], _bytes(grids)
         while len(grids) < count and _bytes(grids) + size < _MAX_BYTES:
             mirror = data.symmetry.mirror if len(poses) % 2 else None

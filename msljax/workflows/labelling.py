@@ -17,7 +17,7 @@ from msljax.imaging.outlines import Outline, outline_of
 from msljax.io.files import PathLike
 from msljax.io.images import image_of, unit_of
 from msljax.io.labels import corners, markups
-from msljax.io.labels.masks import Mask, read_mask
+from msljax.io.labels.masks import ONE_FRAME, Mask, read_mask
 from msljax.io.labels.pairing import pair_up
 from msljax.io.naming import case_stem
 from msljax.methods import Progress
@@ -54,6 +54,7 @@ class _Label(NamedTuple):
     outline: Outline | None
     aim: np.ndarray | None
     is_undirected: bool
+    lacking: set[str]  # the values that were asked for and are not in its mask
 
 
 def label(
@@ -107,9 +108,12 @@ def label(
         results.append(result)
         if progress:
             progress(Progress("reading labels", len(results) / len(pairing.pairs)))
-    problems = [result for result in results if isinstance(result, str)]
+    problems = list(dict.fromkeys(result for result in results if isinstance(result, str)))
     problems += [f"{path}: no image goes by this name" for path in pairing.unpaired]
-    cases, undirected = _boxed([r for r in results if not isinstance(r, str)], axes == "world")
+    usable = [result for result in results if not isinstance(result, str)]
+    if usable and (unknown := set.intersection(*(one.lacking for one in usable))):
+        raise InputError(f"--mask_values: no mask holds {', '.join(sorted(unknown))}")
+    cases, undirected = _boxed(usable, axes == "world")
     doubtful = [case for case in cases if case.columns.get("note")]
     return Labelled(cases, doubtful, pairing.unlabelled, problems, undirected)
 
@@ -122,14 +126,19 @@ def _read(case: Case, paths: list[Path], values: list[str], ends: list[str]) -> 
     is_undirected = False
     for path in paths:
         name = path.name.lower()
+        frame = None if re.search(r"_frame\d+", f"{path.parent.name}/{name}") else case.frame
+        is_slicers = name.endswith((*markups.SUFFIXES, ".seg.nrrd"))
+        seen = markups.as_slicer_places(image, case.image) if is_slicers else image
         try:
+            if frame is not None and name.endswith((*markups.SUFFIXES, *corners.SUFFIXES)):
+                raise InputError(ONE_FRAME)
             if name.endswith(markups.SUFFIXES):
-                found = markups.read_markups(path, image)
+                found = markups.read_markups(path, seen)
                 boxes, points = boxes + found.boxes, points + found.points
             elif name.endswith(corners.SUFFIXES):
                 boxes, is_undirected = boxes + corners.read_corners(path, image, values), True
             else:
-                masks[path] = read_mask(path, image, case.frame)
+                masks[path] = read_mask(path, seen, frame)
         except InputError as error:
             named = str(error) if str(error).startswith(str(path)) else f"{path}: {error}"
             raise InputError(named) from None
@@ -163,7 +172,8 @@ def _read(case: Case, paths: list[Path], values: list[str], ends: list[str]) -> 
         spacing=case.spacing if unit_of(dataclasses.replace(case, spacing=None)) == "px" else None,
         columns={name: text for name, text in columns.items() if text},
     )
-    return _Label(case, image.dim, outline, aim, is_undirected and aim is None)
+    lacking = {v for v in values if mask and len(values) > 1 and not mask.select([v]).voxels.any()}
+    return _Label(case, image.dim, outline, aim, is_undirected and aim is None, lacking)
 
 
 def _selected(mask: Mask, values: list[str], where: str) -> Image:

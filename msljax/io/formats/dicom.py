@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from msljax.errors import InputError
 from msljax.io.formats.dicom_slices import Slice, is_dicom, read_pixels, read_slices
 from msljax.io.formats.opened import RAS_FROM_LPS, Opened
 
+_BARE = re.compile(r"[^.]*\d[\d.]*")  # as scanners name files; an empty one is a failed copy
 _SAME_PLACE_MM = 0.02
 _SAME_GEOMETRY = 2e-3  # in direction cosines, and in mm of spacing
 _EVEN = 0.1  # a slice may lie this share of a step from where even steps put it
@@ -23,10 +25,12 @@ class Contents(NamedTuple):
     Attributes:
       stacks: by SeriesInstanceUID, the slices of several files that make one image or cine.
       singles: the other files, such as X-rays, localisers and damaged files, with their series.
+      damaged: those among them whose header cannot be read. Any series may be missing a slice.
     """
 
     stacks: dict[str, list[Slice]]
     singles: dict[Path, str]
+    damaged: list[Path]
 
 
 def contents(paths: Iterable[Path]) -> Contents:
@@ -37,17 +41,22 @@ def contents(paths: Iterable[Path]) -> Contents:
 
 @functools.lru_cache(maxsize=16)
 def _contents(files: tuple[tuple[Path, int, int], ...]) -> Contents:
-    found = Contents({}, {})
+    found = Contents({}, {}, [])
     by_series: dict[str, dict[object, Slice]] = collections.defaultdict(dict)
-    for file, *_ in files:
+    for file, size, _ in files:
         try:
-            for one in read_slices(file) if is_dicom(file) else ():
+            for one in (
+                read_slices(file)
+                if is_dicom(file) or (not size and _BARE.fullmatch(file.name))
+                else ()
+            ):
                 # A copy of a file is not another frame.
                 by_series[one.series].setdefault(
                     (one.instance or file, one.position, one.time), one
                 )
-        except Exception:  # reading it alone will name the cause
+        except Exception as error:  # reading it alone will name the cause
             found.singles[file] = ""
+            found.damaged.extend([] if isinstance(error, InputError) else [file])
     for series, unique in by_series.items():
         slices = list(unique.values())
         stack = _alike(slices)
@@ -73,7 +82,7 @@ def _alike(slices: Sequence[Slice]) -> list[Slice]:
 
 def open_folder(folder: Path, series: str | None) -> Opened:
     """A series of the folder; `series` may be None if there is only one."""
-    stacks, singles = contents(folder.iterdir())
+    stacks, singles, damaged = contents(folder.iterdir())
     known = sorted({*stacks, *singles.values()} - {""})
     if not known and not singles:
         raise InputError("a folder without DICOM images; name a file or subfolder", "unsupported")
@@ -81,6 +90,11 @@ def open_folder(folder: Path, series: str | None) -> Opened:
         series = next(iter(stacks))
     if (series and series not in known) or (not series and len(known) > 1):
         raise InputError(f"say which series in `series`; it holds: {', '.join(known)}")
+    if series in stacks and damaged:
+        message = (
+            f"{damaged[0].name} is damaged, and may be one of its slices; replace or remove it"
+        )
+        raise InputError(message, "missing_slice")
     if series in stacks:
         return _opened(stacks[series])
     files = [file for file in singles if not series or singles[file] == series]
@@ -108,6 +122,10 @@ def _opened(slices: Sequence[Slice]) -> Opened:
         affine[:3, 2] = np.cross(*affine[:3, :2].T)
         places = _by_place(slices, affine[:3, 2])
         affine[:3, 3] = places[0][0].position
+        if max(np.ptp([one.position for one in place], 0).max() for place in places) > min(
+            first.spacing
+        ):
+            raise InputError("its images lie side by side in one plane; stitch them", "unsupported")
         if len(places) > 1:  # the step need not be along the normal, as under a gantry tilt
             affine[:3, 2] = _even_step(places)
     affine[:, :2] *= first.spacing or 1

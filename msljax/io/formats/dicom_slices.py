@@ -3,6 +3,7 @@
 No patient field is ever parsed.
 """
 
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -106,8 +107,9 @@ def _slice(path: Path, number: int, header: Any, groups: list[Any]) -> Slice:
     def numbers(name: str) -> tuple[float, ...]:
         values = (source.get(name) for source in (*sources, header))
         value = next((value for value in values if value not in (None, "")), ())
-        if isinstance(value, str):  # a date or time, perhaps with colons or a time zone
-            value = value.replace(":", "").replace("-", "+").partition("+")[0]
+        if isinstance(value, str):  # a date or time, perhaps with marks, a time zone, or hidden
+            digits = re.match(r"\d+(\.\d+)?", value.replace(":", ""))
+            value = digits[0] if digits else ()
         return tuple(np.array(value, float, ndmin=1).tolist())
 
     spacings = _ultrasound_spacing(header), numbers("PixelSpacing"), numbers("ImagerPixelSpacing")

@@ -1,6 +1,7 @@
 """NRRD and MetaImage, through SimpleITK, which gives both in LPS."""
 
 import re
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,12 @@ SUFFIXES = (".seg.nrrd", ".seq.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd")
 
 _HEADER_BYTES = 2**16
 # SimpleITK gives a spacing of 1 where there is none, and passes over NRRD's units.
-_SPACING = re.compile(rb"^(space directions:|spacings:|ElementSpacing|ElementSize)", re.MULTILINE)
-_UNIT = re.compile(rb'^(?:space )?units:(?: "")* "([^"]+)"', re.MULTILINE)
+_SPACING = re.compile(
+    rb"^(space directions:|spacings:|ElementSpacing|ElementSize).*\d", re.MULTILINE
+)
+_UNITS = re.compile(rb"^(?:space )?units:(.*)", re.MULTILINE)
+_FLAT_CINE = re.compile(rb"^kinds: *\S+ +\S+ +time\s*$", re.MULTILINE)
+_ZLIB_DATA = re.compile(rb"CompressedData *= *True.*?ElementDataFile *= *(.+?)\r?\n", re.DOTALL)
 _COLOUR = re.compile(rb"^kinds:.*color", re.MULTILINE)
 
 
@@ -32,11 +37,23 @@ def open_itk(path: Path) -> Opened:
     is_colour = values in (3, 4) and (is_bytes or _COLOUR.search(text))
 
     affine, kept = np.eye(4), min(dim, 3)
+    if _FLAT_CINE.search(text):
+        shape, kept = (*shape[:2], 1, shape[2]), 2
     axes = np.reshape(header.GetDirection(), (dim, dim)) * header.GetSpacing()
     affine[:kept, :kept], affine[:kept, 3] = axes[:kept, :kept], header.GetOrigin()[:kept]
-    affine[:3] *= millimetres(unit[1].decode() if (unit := _UNIT.search(text)) else "")
+    units = re.findall('"([^"]+)"', found[1].decode()) if (found := _UNITS.search(text)) else []
+    for axis, unit in enumerate(units[:kept]):
+        affine[axis] *= millimetres(unit)
 
     def voxels(frame: int) -> np.ndarray:
+        if data := _ZLIB_DATA.search(text):
+            _check_stream(
+                *(
+                    (path, data.end())
+                    if data[1] == b"LOCAL"
+                    else (path.parent / data[1].decode(), 0)
+                )
+            )
         array = read_array(path).reshape(*shape[::-1], values)
         if is_colour:
             return grey(array[0]).T
@@ -59,6 +76,17 @@ def read_header(path: Path) -> Any:
 def read_array(path: Path) -> np.ndarray:
     """All values, with the slowest axis first."""
     return np.asarray(_library().GetArrayFromImage(_explained(read_header(path).Execute)))
+
+
+def _check_stream(path: Path, start: int) -> None:
+    """MetaImage's reader goes on with garbage where its compressed data are damaged."""
+    stream = zlib.decompressobj(zlib.MAX_WBITS | 32)
+    with path.open("rb") as file:
+        file.seek(start)
+        while block := file.read(2**16):
+            stream.decompress(block)
+    if not stream.eof:
+        raise ValueError("its compressed data end early")
 
 
 def _library() -> Any:

@@ -15,6 +15,7 @@ from msljax.io.formats.opened import Opened, millimetres
 SUFFIXES = (".nii.gz", ".nii")
 
 _FORM_TOLERANCE_MM = 0.1
+_MARK = b"msljax"
 
 
 def open_nifti(path: Path) -> Opened:
@@ -55,7 +56,18 @@ def nifti_bytes(image: Image) -> bytes:
         affine[:2, [0, 1, 3]] = image.affine[:2]
         affine = affine if image.plane is None else image.plane @ affine
     file = nibabel.Nifti1Image(voxels, affine)
+    file.header["descrip"] = _MARK
     file.set_qform(affine, "scanner")
     file.set_sform(affine, "scanner")
     file.header.set_xyzt_units("mm" if image.unit == "mm" else "unknown")
     return bytes(file.to_bytes())
+
+
+def is_own_file(path: Path) -> bool:
+    """Whether `nifti_bytes` wrote it, so that a later run may replace it."""
+    import nibabel
+
+    with contextlib.suppress(Exception):  # whatever else it is
+        header: Any = nibabel.load(path).header
+        return bool(header["descrip"] == _MARK)
+    return False

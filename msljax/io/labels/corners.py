@@ -35,6 +35,10 @@ def read_corners(path: Path, image: Image, classes: Sequence[str]) -> list[Pose]
                 words[0],
                 np.reshape(np.array(words[1:9], float), (4, 2)) * image.voxels.shape,
             )
+        elif len(words) == 9 and words[8].replace(".", "").isdecimal():
+            raise InputError(
+                f"line {number} has a class first, as in YOLO-OBB, but pixels; give fractions"
+            )
         else:
             name, pixels = "".join(words[8:9]), np.array(words[:8], float).reshape(4, 2)
         if not classes or name in classes:

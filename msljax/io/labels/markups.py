@@ -1,6 +1,7 @@
 """3D Slicer's markups: ROIs and points, in `.mrk.json` and `.fcsv` files."""
 
 import csv
+import dataclasses
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 from msljax.errors import InputError
 from msljax.geometry import Pose
 from msljax.imaging import Image
+from msljax.io.formats import itk, pictures
 from msljax.io.formats.opened import millimetres
 
 SUFFIXES = (".mrk.json", ".fcsv")
@@ -133,3 +135,16 @@ def _fcsv(text: str) -> dict[str, Any]:
 
     system = header.get("coordinatesystem", "RAS")
     return {"type": "Fiducial", "coordinateSystem": system, "controlPoints": list(points())}
+
+
+def as_slicer_places(image: Image, source: object) -> Image:
+    """A picture with a DPI tag gets the plane that ITK, and so Slicer, makes of that."""
+    if image.dim == 3 or not str(source).lower().endswith(pictures.SUFFIXES):
+        return image
+    try:
+        steps = itk.read_header(Path(str(source))).GetSpacing()[:2]
+    except ValueError:  # Slicer cannot show it at all
+        return image
+    if steps == (1, 1):
+        return image
+    return dataclasses.replace(image, plane=np.diag([*steps, 1, 1]) @ image.patient_from_world)

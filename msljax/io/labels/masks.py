@@ -13,6 +13,8 @@ from msljax.imaging import Image
 from msljax.io.formats import itk, pictures
 from msljax.io.images import opened
 
+ONE_FRAME = "it labels one frame of a cine; say which, by ending its name in _frameN"
+
 _SEGMENT = re.compile(r"(Segment\d+_)(?:ID|Name)")
 
 
@@ -52,15 +54,18 @@ class Mask:
 
 
 def read_mask(path: Path, image: Image, frame: int | None) -> Mask:
-    """The mask of an image, or of that frame of a cine. It may lie on a grid of its own."""
+    """The mask of an image, or that frame of a cine's mask. It may lie on a grid of its own."""
     with opened(path) as file:
         segments = _segments(path) if path.name.lower().endswith("nrrd") else []
-        if segments or path.name.lower().endswith(".seg.nrrd"):
+        is_layered = segments or path.name.lower().endswith(".seg.nrrd")
+        if frame is not None and (is_layered or file.frames == 1):
+            raise InputError(ONE_FRAME)
+        if is_layered:
             numbers = list(range(file.frames))  # layers
         elif file.frames > 1 and (frame is None or frame >= file.frames):
             raise InputError(f"it has {file.frames} frames, which do not match its image's")
         else:
-            numbers = [frame if frame and file.frames > 1 else 0]
+            numbers = [frame or 0]
         images = [file.image(number, None) for number in numbers]
         is_picture = path.name.lower().endswith(pictures.SUFFIXES)
         layers = (
@@ -92,6 +97,10 @@ def _picture(path: Path, frame: int, grey: Image) -> np.ndarray:
         picture.seek(frame)
         if picture.mode == "P":
             return np.asarray(pictures.upright(picture)).T
+        if "A" in picture.getbands():
+            is_opaque = np.asarray(pictures.upright(picture).getchannel("A")).T > 0
+            if not is_opaque.all():  # drawn on a transparent layer
+                return np.maximum(grey.voxels, 1) * is_opaque
         if picture.format == "JPEG":
             return 255 * (grey.voxels > grey.voxels.max() / 2).astype(np.uint8)
     return grey.voxels
@@ -107,6 +116,12 @@ def _placed(mask: Image, image: Image) -> np.ndarray:
     """The image's world from the mask's voxels."""
     own, shape = np.array(mask.voxels.shape), np.array(image.voxels.shape)
     is_placed = mask.unit == "mm" and (mask.dim == 3 or mask.plane is not None)
+    # As an array is saved by someone who leaves out its image's geometry.
+    is_bare = (abs(mask.affine) == np.eye(mask.dim + 1)).all() and not mask.patient_from_world[
+        :3, 3
+    ].any()
+    if mask.voxels.shape == image.voxels.shape and is_bare:
+        return image.affine
     if mask.dim == image.dim and not (is_placed and (image.dim == 3 or image.plane is not None)):
         ratio = shape / own
         if np.ptp(ratio) <= 2 * (ratio / own).max() and (not is_placed or (own == shape).all()):

@@ -16,6 +16,7 @@ from msljax.io.naming import case_stem, stem_of
 
 _ONLY_LABELS = (*markups.SUFFIXES, *corners.SUFFIXES, ".seg.nrrd")
 _SUFFIXES = (*_ONLY_LABELS, *images.SUFFIXES)
+_PADDING = re.compile(r"(?<=_frame)0+(?=\d+$)")
 _CHANNEL = re.compile(r"_\d{4}(?=(_frame\d+)?$)")  # nnU-Net's
 
 
@@ -40,6 +41,7 @@ def pair_up(image_root: Path, label_root: Path) -> Pairing:
         label_root, _ONLY_LABELS if inner == outer else _SUFFIXES, {outer} - {inner}
     ):
         by_stem[stem_of(path, label_root, _SUFFIXES)].append(path)
+    padded = {_PADDING.sub("", stem): stem for stem in by_stem}
     by_folder: dict[str, list[Path]] = collections.defaultdict(list)
     for stem, paths in by_stem.items():
         by_folder[stem.rpartition("/")[0]] += [
@@ -51,7 +53,12 @@ def pair_up(image_root: Path, label_root: Path) -> Pairing:
         name, before = case_stem(whole, image_root), len(result.pairs)
         for case in frames_of(whole):
             own = case_stem(case, image_root)
-            names = [case_stem(case, image_root, ()), own, name]  # the most exact one first
+            names = [
+                case_stem(case, image_root, ()),
+                own,
+                padded.get(own, own),
+                name,
+            ]  # the most exact one first
             if name.endswith("_0000"):
                 names += [_CHANNEL.sub("", own), _CHANNEL.sub("", name)]
             paths = next((by_stem[n] for n in names if n in by_stem), [])
