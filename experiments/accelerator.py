@@ -43,11 +43,9 @@ def rate(model: msljax.Model, images: list[msljax.Image], lanes: int) -> float:
 
 def measure(name: str, scratch: Path) -> None:
     """Prints one set's figures."""
-    folder, path, changes = (
-        Path(DATA.value) / name,
-        scratch / name,
-        [f"--set={s}" for s in SET.value],
-    )
+    folder = Path(DATA.value) / name
+    path = scratch / name
+    changes = [f"--set={s}" for s in SET.value]
     cost = command("train", folder / "train.csv", f"--model={path}", *OPTIONS[name], *changes)
     tables = scratch / f"{name}-cpu.csv", scratch / f"{name}-device.csv"
     for table, environment in zip(tables, ({"JAX_PLATFORMS": "cpu"}, {}), strict=True):

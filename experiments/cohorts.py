@@ -56,10 +56,8 @@ def files(scratch: Path) -> None:
     for name, (count, more) in _COHORTS.items():
         sources = [Path(case.image) for case in cases_of(name)]
         for number in range(count):
-            source, folder = (
-                sources[number % len(sources)],
-                scratch / name / str(10 * number // count),
-            )
+            source = sources[number % len(sources)]
+            folder = scratch / name / str(10 * number // count)
             folder.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, folder / f"{number}_{source.name}")
         words = (

@@ -59,11 +59,9 @@ def spoilt(case: msljax.Case, kind: str, rng: np.random.Generator) -> msljax.Ima
 def main(_: list[str]) -> None:
     """Prints the counts."""
     logging.set_verbosity(logging.WARNING)  # Orbax is talkative
-    model, val, rng = (
-        msljax.load(MODEL.value),
-        msljax.read_cases(VAL.value),
-        np.random.default_rng(0),
-    )
+    model = msljax.load(MODEL.value)
+    val = msljax.read_cases(VAL.value)
+    rng = np.random.default_rng(0)
 
     def count(name: str, found: Iterable[msljax.Detection]) -> None:
         found = list(found)

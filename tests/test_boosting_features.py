@@ -101,10 +101,8 @@ def test_steerable_features_are_the_intensity_and_gradient_on_the_box_axes(rng, 
     at = np.rint(poses.from_box(features.point) + np.array(voxels.shape) // 2).astype(int)
     at = tuple(np.moveaxis(at, -1, 0))
     gradient = np.floor(slopes[at] + 0.5)
-    length, along = (
-        np.linalg.norm(gradient, axis=-1),
-        (gradient @ poses.rotation * features.direction).sum(-1),
-    )
+    length = np.linalg.norm(gradient, axis=-1)
+    along = (gradient @ poses.rotation * features.direction).sum(-1)
     kinds = [features.kind == kind for kind in (INTENSITY, MAGNITUDE, COSINE)]
     wanted = np.select(kinds, [voxels[at], length, 255 * along / length], along)
     np.testing.assert_allclose(255 * found, wanted, atol=1e-2)

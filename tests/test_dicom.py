@@ -84,10 +84,8 @@ def test_a_missing_slice_is_named_and_never_stretched(tmp_path, rng, voxels, aff
 
 @pytest.mark.parametrize("slope", [2, 0.5])
 def test_rescale_and_monochrome1_are_each_applied_once(tmp_path, voxels, slope):
-    stored, rescale = (
-        voxels[..., 0].astype(np.uint16),
-        {"RescaleSlope": slope, "RescaleIntercept": -1024},
-    )
+    stored = voxels[..., 0].astype(np.uint16)
+    rescale = {"RescaleSlope": slope, "RescaleIntercept": -1024}
     plain = dataset(stored, bits=12, **rescale)
     inverted = dataset(
         4095 - stored, bits=12, colour="MONOCHROME1", PresentationLUTShape="INVERSE", **rescale
@@ -110,11 +108,9 @@ def test_rescale_and_monochrome1_are_each_applied_once(tmp_path, voxels, slope):
 def test_compressed_files_give_the_same_pixels(tmp_path, voxels, syntax):
     pixels, path = voxels[..., 0] - 1000, str(tmp_path / "a.dcm")
     save(dataset(pixels), tmp_path / "a.dcm")
-    reader, change, writer = (
-        gdcm.ImageReader(),
-        gdcm.ImageChangeTransferSyntax(),
-        gdcm.ImageWriter(),
-    )
+    reader = gdcm.ImageReader()
+    change = gdcm.ImageChangeTransferSyntax()
+    writer = gdcm.ImageWriter()
     reader.SetFileName(path)
     assert reader.Read()
     change.SetTransferSyntax(gdcm.TransferSyntax(getattr(gdcm.TransferSyntax, syntax)))

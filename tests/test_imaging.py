@@ -17,10 +17,8 @@ def image(rng, dim):
 
 @pytest.mark.parametrize("linear", [True, False])
 def test_sampling_agrees_with_scipy_inside_and_outside(rng, image, linear):
-    poses, points = (
-        random_poses(rng, 30, image.dim, reach=15),
-        rng.uniform(-0.6, 0.6, (40, image.dim)),
-    )
+    poses = random_poses(rng, 30, image.dim, reach=15)
+    points = rng.uniform(-0.6, 0.6, (40, image.dim))
     index = image.to_voxel(poses.from_box(points) + work_origin(image))
     expected = ndimage.map_coordinates(
         image.voxels / 255, np.moveaxis(index, -1, 0), order=int(linear), mode="grid-constant"
@@ -85,10 +83,8 @@ def test_a_batch_and_a_window_read_like_the_whole_image(rng, image):
     whole = prepare(image, AS_STORED)
     window = prepare(image, AS_STORED, around=work_origin(image), max_voxels=image.voxels.size // 3)
     assert window.voxels.size < 0.7 * whole.voxels.size
-    poses, points = (
-        random_poses(rng, 2, dim, reach=1, sizes=(2, 4)),
-        rng.uniform(-0.5, 0.5, (9, dim)),
-    )
+    poses = random_poses(rng, 2, dim, reach=1, sizes=(2, 4))
+    points = rng.uniform(-0.5, 0.5, (9, dim))
     batch = concatenate([whole, window])
     np.testing.assert_allclose(read(batch, poses, points), read(whole, poses, points), atol=1e-4)
 

@@ -69,11 +69,9 @@ class Haar:
 def _placed(integrals: Grid, poses: Pose) -> tuple[Array, Array, Array, Array]:
     """Each pose's integral image (start, shape), and its centre and signed size in that image."""
     affines = jnp.asarray(integrals.voxel_from_work)
-    start, shape, affine = (
-        integrals.start[..., 0],
-        integrals.shape[..., 0, :],
-        affines[..., 0, :, :],
-    )
+    start = integrals.start[..., 0]
+    shape = integrals.shape[..., 0, :]
+    affine = affines[..., 0, :, :]
     sign: Array | float = 1.0
     if (count := affines.shape[-3]) > 1:
         cosines = matmul(affines[..., 0, :-1], poses.rotation[..., :1])[..., 0]

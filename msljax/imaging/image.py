@@ -63,10 +63,8 @@ class Image:
     @classmethod
     def from_spacing(cls, voxels: np.ndarray, spacing: Spacing | None) -> "Image":
         """An image on the world's axes from the origin; in pixels if `spacing` is None."""
-        steps, dim = (
-            np.atleast_1d(np.asarray(1.0 if spacing is None else spacing, float)),
-            voxels.ndim,
-        )
+        steps = np.atleast_1d(np.asarray(1.0 if spacing is None else spacing, float))
+        dim = voxels.ndim
         if steps.shape not in ((1,), (dim,)) or not (np.isfinite(steps) & (steps > 0)).all():
             raise InputError(f"spacing is 1 or {dim} positive numbers of mm, not {spacing}")
         affine = np.diag([*np.broadcast_to(steps, dim), 1.0])

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
+
 from msljax.imaging import Grid, GridPlan, Image, Unit, prepare
 from msljax.methods.calibration import Calibration, Template
 from msljax.methods.detector import Detector
@@ -59,6 +61,11 @@ class Model:
             return self.detector.answer(boxes)
         own = [grids[self._plans().index(part.grid_plan)] for part in self.part_model.parts]
         return self.part_model(self.detector, boxes, own)
+
+    def on_host(self) -> "Model":
+        """A copy whose arrays are NumPy's."""
+        fields = {name: getattr(self, name) for name in ("detector", "part_model", "template")}
+        return dataclasses.replace(self, **jax.device_get(fields))
 
     def _plans(self) -> list[GridPlan]:
         parts = self.part_model.parts if self.part_model else ()

@@ -50,10 +50,8 @@ def _covered(
 ) -> Image:
     """The box replaced by `cover` of the voxels in it."""
     axes = pose.rotation.T / pose.size[:, None]
-    index, is_inside = (
-        np.ogrid[tuple(map(slice, image.voxels.shape))],
-        np.ones(image.voxels.shape, bool),
-    )
+    index = np.ogrid[tuple(map(slice, image.voxels.shape))]
+    is_inside = np.ones(image.voxels.shape, bool)
     for row, shift in zip(
         axes @ image.affine[:-1, :-1], axes @ (image.affine[:-1, -1] - pose.center), strict=True
     ):

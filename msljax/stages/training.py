@@ -125,11 +125,9 @@ def fit_network(
       After each chunk of steps, their number and the network so far. The last network holds only
       the points that survived.
     """
-    network, dense, chunk = (
-        network.initialised(key),
-        len(network.points),
-        EXAMPLES // schedule.batch,
-    )
+    network = network.initialised(key)
+    dense = len(network.points)
+    chunk = EXAMPLES // schedule.batch
     counts = []
     if isinstance(network.trunk, SparseMLP) and 0 < schedule.points < dense:
         counts = pruning_counts(dense, schedule.points, schedule.pruning_rounds)

@@ -6,8 +6,6 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import jax
-
 from msljax.errors import InputError
 from msljax.imaging import Case, Image
 from msljax.methods import Model
@@ -62,10 +60,7 @@ def on_cluster(
 
     with client:
         # A task's result goes to each worker once, and unlike scattered data it can be made again.
-        fields = {name: getattr(model, name) for name in ("detector", "part_model", "template")}
-        sent = client.submit(
-            _unwrapped, _Opaque(dataclasses.replace(model, **jax.device_get(fields))), pure=False
-        )
+        sent = client.submit(_unwrapped, _Opaque(model.on_host()), pure=False)
         waiting: collections.deque[tuple[list[Case | InputError], Any]] = collections.deque()
         for group in in_groups(cases, _CASES_IN_A_TASK[model.dim]):
             waiting.append(submit(group))

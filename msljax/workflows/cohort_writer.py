@@ -94,7 +94,9 @@ class Writer:
             dataclasses.replace(found, columns={**found.columns, **cells}) if cells else found,
             self.folder,
         )
-        self.journal.record(number, "" if found.status == "error" else _source(found), row)
+        self.journal.record(
+            number, "" if found.status == "error" else _source(self.cases[number]), row
+        )
         held = len(self.waiting) * made.crop.voxels.nbytes if made.crop else 0
         if held > _MOST_HELD_BYTES or time.monotonic() - self.committed > _SECONDS_BETWEEN_COMMITS:
             self.commit()

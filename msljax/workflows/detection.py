@@ -144,10 +144,8 @@ def judged(model: Model, case: Case, image: Image, answer: Answer) -> Detection:
 
 def failed(model: Model, case: Case, error: InputError) -> Detection:
     """The result for an image that is blank or cannot be used."""
-    status, message = (
-        "absent" if error.reason == "blank" else "error",
-        case.without_name(str(error)),
-    )
+    status = "absent" if error.reason == "blank" else "error"
+    message = case.without_name(str(error))
     return _result(model, case, status=status, reason=error.reason, message=message)
 
 

@@ -199,10 +199,8 @@ def _boxed(labels: list[_Label], on_world_axes: bool) -> tuple[list[Case], bool]
     dims = collections.Counter(one.dim for one in labels)
     if len(dims) > 1:
         raise InputError(f"{dims[2]} labelled images are 2D and {dims[3]} are 3D; label them apart")
-    names, dim = (
-        list(dict.fromkeys(n for case in cases for n in case.landmarks)),
-        max(dims, default=2),
-    )
+    names = list(dict.fromkeys(n for case in cases for n in case.landmarks))
+    dim = max(dims, default=2)
     points = [[case.landmarks.get(name, np.full(dim, np.nan)) for name in names] for case in cases]
     landmarks = np.reshape(points, (len(cases), len(names), dim))
 

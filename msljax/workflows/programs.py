@@ -1,6 +1,5 @@
 """A model's compiled programs: one for single images, and one for batches over all devices."""
 
-import dataclasses
 import threading
 import weakref
 from collections.abc import Callable, MutableMapping, Sequence
@@ -18,7 +17,8 @@ from msljax.methods.calibration import evidence_for
 
 _FEW = 200  # fewer images do not repay a second compilation
 _LANES = {"cpu": {2: 8, 3: 1}, "accelerator": {2: 256, 3: 32}}
-_HEAVY = 2000  # hypotheses kept in a search; with more, one image fills a CPU's cache
+_HEAVY = 50  # with more survivors in a stage, as in the papers' methods, one image is a large batch
+_MOST_WASTE = 16  # a program for buffers that much larger still beats compiling another
 _LEAST_BUFFER = {2: 2**17, 3: 2**21}
 
 
@@ -26,7 +26,7 @@ def batch_size(model: Model, count: float) -> int:
     """How many images to compute at once, out of `count`."""
     is_cpu, devices = jax.default_backend() == "cpu", jax.local_device_count()
     lanes = _LANES["cpu" if is_cpu else "accelerator"][model.dim]
-    if any(stage.sieves or stage.keep > _HEAVY for stage in model.detector.stages):
+    if any(stage.keep > _HEAVY for stage in model.detector.stages):
         lanes = max(lanes // 16, 1)
     return 1 if count < _FEW else lanes * devices
 
@@ -61,8 +61,7 @@ class Programs:
         # Weights are constants, since passing them on every call is a visible cost in 2D. They are
         # copies, so that a program does not keep its own key alive.
         self.companions = model.part_model, model.template
-        fields = {name: getattr(model, name) for name in ("detector", "part_model", "template")}
-        self.model = dataclasses.replace(model, **jax.device_get(fields))
+        self.model = model.on_host()
         self.compiled: dict[tuple[int, ...], Any] = {}
         self.lock = threading.Lock()
 
@@ -81,27 +80,20 @@ class Programs:
         return np.asarray(self._run(shares, batch), float)[: len(images)]
 
     def _run(self, shares: Sequence[Sequence[Grid]], batch: int) -> jax.Array:
-        needed = [
-            max(sizes)
-            for sizes in zip(*([b.size for b in buffers(s)] for s in shares), strict=True)
-        ]
+        """Runs on each device's share of the images."""
+        needed = list(map(max, zip(*([b.size for b in buffers(s)] for s in shares), strict=True)))
+        wanted = (batch, *(self._rounded(size, batch) for size in needed))
+
+        def fits(key: tuple[int, ...]) -> bool:
+            sizes = zip(needed, key[1:], wanted[1:], strict=True)
+            return key[0] == batch and all(a <= b <= _MOST_WASTE * c for a, b, c in sizes)
+
+        key = min(filter(fits, list(self.compiled)), default=wanted)
+        grids = _joined([padded(share, key[1:]) for share in shares], batch)
         with self.lock:
-            fits = (
-                key
-                for key in self.compiled
-                if key[0] == batch and all(map(int.__le__, needed, key[1:]))
-            )
-            key = min(fits, default=None) or (
-                batch,
-                *(self._rounded(size, batch) for size in needed),
-            )
-            filled = (
-                [padded(share, key[1:]) for share in shares] if key not in self.compiled else []
-            )
-            if filled:
-                self.compiled[key] = self._compile(_joined(filled, batch), batch)
-        filled = filled or [padded(share, key[1:]) for share in shares]
-        result: jax.Array = self.compiled[key](_joined(filled, batch))
+            if key not in self.compiled:
+                self.compiled[key] = self._compile(grids, batch)
+        result: jax.Array = self.compiled[key](grids)
         return result
 
     def _rounded(self, size: int, batch: int) -> int:

@@ -64,10 +64,8 @@ def report(
     labels: dict[int, Case] = {}
     if truth is not None:
         true, found = matched(truth, table)
-        summary, errors = (
-            summarise(true, found, undirected=undirected),
-            case_errors(true, found, undirected),
-        )
+        summary = summarise(true, found, undirected=undirected)
+        errors = case_errors(true, found, undirected)
         numbers = {case.key: number for number, case in enumerate(cases)}
         for label, answer, error, is_miss in zip(
             true, found, errors["corner"], errors["is_miss"], strict=True

@@ -9,10 +9,12 @@ from typing import TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
+_MOST_THREADS = 8  # each may hold a whole scan
+
 
 def map_ahead(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map` on a few threads, holding only a few items at a time."""
-    workers = min(os.cpu_count() or 1, 4)
+    workers = min(os.cpu_count() or 1, _MOST_THREADS)
     with concurrent.futures.ThreadPoolExecutor(workers) as pool:
         waiting: collections.deque[concurrent.futures.Future[R]] = collections.deque()
         for item in items:

@@ -120,10 +120,8 @@ def train(
             identity = _identity(labels, digests, unseen, (choices, chosen))
             saved = stack.enter_context(checkpoints_in(Path(checkpoints), identity, resume))
         fitter = Fitter(recipe, settings or {}, report, saved)
-        whole, fitted = (
-            fitter.fit(key, own_cases, survey),
-            fitter.fit_parts(key, own_cases, survey, declared),
-        )
+        whole = fitter.fit(key, own_cases, survey)
+        fitted = fitter.fit_parts(key, own_cases, survey, declared)
     if parts:
         part_model = fit_ranker(
             whole, fitted, [labels.cases[i] for i in ranked], labels.pose[ranked], report
@@ -156,12 +154,19 @@ def train(
         {},
         part_model,
     )
-    checked = [labels.cases[i] for i in np.flatnonzero(held)]
-    model, found = calibrated(model, checked, np.array(outside), report), []
-    for detection in detect_all(model, checked):
+    return _validated(model, [labels.cases[i] for i in np.flatnonzero(held)], outside, report)
+
+
+def _validated(
+    model: Model, cases: list[Case], outside: Sequence[float], report: Callable[[Progress], None]
+) -> Model:
+    """The model with its calibration and its errors, both from the held-out cases."""
+    model, found = calibrated(model, cases, np.array(outside), report), []
+    for detection in detect_all(model, cases):
         found.append(detection)
-        report(Progress("validating", len(found) / len(checked)))
-    return dataclasses.replace(model, validation=summarise(checked, found, undirected=undirected))
+        report(Progress("validating", len(found) / len(cases)))
+    summary = summarise(cases, found, undirected=model.options["undirected"])
+    return dataclasses.replace(model, validation=summary)
 
 
 def _checked(labels: Labels, undirected: bool, report: Callable[[Progress], None]) -> list[Look]:

@@ -60,10 +60,8 @@ def views_of(image: Image, cases: Mapping[str, Case], side: int) -> list[View]:
         # Rows run down, so in a cut the second axis is negated to point up.
         axes = frame.rotation[:, order] * np.array([1, -1, 1] if image.dim == 3 else 1)
         plane = Pose(frame.center, axes, np.full(image.dim, step))
-        spacing, shape = (
-            [step, step, image.spacing.min()][: image.dim],
-            [side, side, 1][: image.dim],
-        )
+        spacing = [step, step, image.spacing.min()][: image.dim]
+        shape = [side, side, 1][: image.dim]
         values = crop(image, plane, spacing=spacing, shape=shape).voxels.reshape(side, side).T
         cuts.append(
             (name, values, [_overlay(role, *box, plane, side) for role, box in boxes.items()])

@@ -31,10 +31,8 @@ def read_corners(path: Path, image: Image, classes: Sequence[str]) -> list[Pose]
         if len(words) not in (8, 9, 10):
             raise InputError(f"line {number} has {len(words)} values, and no box of four corners")
         if len(words) > 8 and _are_fractions(words[1:9]):
-            name, pixels = (
-                words[0],
-                np.reshape(np.array(words[1:9], float), (4, 2)) * image.voxels.shape,
-            )
+            name = words[0]
+            pixels = np.reshape(np.array(words[1:9], float), (4, 2)) * image.voxels.shape
         elif len(words) == 9 and words[8].replace(".", "").isdecimal():
             raise InputError(
                 f"line {number} has a class first, as in YOLO-OBB, but pixels; give fractions"
