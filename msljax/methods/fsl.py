@@ -21,6 +21,9 @@ from msljax.methods.settings import overridden, setting
 from msljax.methods.survey import Survey
 from msljax.stages import FullSpace, Neighbours, Positions, Shards, Stage, Tolerance
 
+# Trees as large as those of `msl` doubled the misses here.
+_SMALL: dict[str, Any] = {"nodes": 12, "stumps": 80}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FslSettings(marginal.SearchSettings):
@@ -52,9 +55,11 @@ class FslSettings(marginal.SearchSettings):
         features="haar", nodes=8, stumps=40, root_stumps=12,
         sieve_nodes=(1, 2), sieve_rooms=(50_000, 15_000), keep=10_000,
     )  # fmt: skip
-    bootstrap: TreeSettings = TreeSettings(root_stumps=64, sieve_rooms=(3000,), keep=200)
-    fine1: TreeSettings = TreeSettings(root_stumps=40, sieve_rooms=(2000,), keep=100)
-    fine2: TreeSettings = TreeSettings(root_stumps=64, sieve_rooms=(2000,), keep=100)
+    bootstrap: TreeSettings = TreeSettings(**_SMALL, root_stumps=48, sieve_rooms=(3000,), keep=200)
+    fine1: TreeSettings = TreeSettings(**_SMALL, root_stumps=32, sieve_rooms=(3000,), keep=100)
+    fine2: TreeSettings = TreeSettings(
+        **_SMALL, root_stumps=48, margin=0.35, sieve_rooms=(2000,), keep=100
+    )
 
 
 class Fsl:
