@@ -131,3 +131,25 @@ def test_inputs_follow_links_and_a_table_row_wins(tmp_path):
     table.write_text("image,spacing\nin/a.png,2\nin/a.png,3\n")
     with pytest.raises(InputError, match="has a row already"):
         gather_cases([table])
+
+
+def test_a_fourth_axis_is_a_3d_cine_and_a_spacing_of_0_is_none(tmp_path, rng):
+    voxels = rng.integers(0, 99, (5, 6, 4, 3), np.int16)
+    path = write_nifti(tmp_path / "a.nii", voxels, np.diag([0.5, 2, 8, 1]))
+    np.testing.assert_array_equal(read_image(path, frame=1).voxels, voxels[..., 1])
+
+    nibabel.save(nibabel.Nifti1Image(voxels[..., 0], None), path)
+    content = bytearray(path.read_bytes())
+    content[80:92] = bytes(12)  # pixdim[1:4]
+    path.write_bytes(content)
+    assert read_image(path).unit == "px"
+
+
+def test_a_picture_that_claims_a_huge_size_is_refused_with_the_limit(tmp_path):
+    PIL.Image.new("L", (1, 1)).save(path := tmp_path / "a.png")
+    content = bytearray(path.read_bytes())
+    content[16:24] = struct.pack(">II", 90_000, 90_000)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="limit of 178,956,970 pixels"):
+        read_image(path)

@@ -124,3 +124,21 @@ def test_limits_are_checked_on_the_header(tmp_path, voxels):
         read_image(tmp_path / "many.mha")
     with pytest.raises(InputError, match="limit of 10,000 mm"):
         read_image(nrrd(tmp_path / "wide.nrrd", voxels, "spacings: 1 5000 1"))
+
+
+def test_nrrd_axes_of_time_and_of_other_units_are_not_taken_for_millimetres(tmp_path, voxels):
+    path = tmp_path / "a.nrrd"
+    frame = read_image(nrrd(path, voxels, "kinds: space space time", "spacings: 1 2 33"), frame=4)
+    np.testing.assert_array_equal(frame.voxels, voxels[..., 4])
+    mixed = read_image(nrrd(path, voxels, "spacings: 1 2 3", 'units: "mm" "mm" "cm"'))
+    np.testing.assert_allclose(mixed.spacing, [1, 2, 30])
+    assert read_image(nrrd(path, voxels, "spacings: nan nan nan")).unit == "px"
+
+
+def test_damaged_compressed_data_are_never_read_as_voxels(tmp_path, rng):
+    image = itk_image(Image(rng.integers(0, 9, (20, 20, 20), np.uint8), np.eye(4)))
+    sitk.WriteImage(image, path := tmp_path / "a.mha", useCompression=True)
+    content = path.read_bytes()
+    path.write_bytes(content[:-900] + bytes(40) + content[-860:])
+    with pytest.raises(InputError, match="damaged"):
+        read_image(path)
