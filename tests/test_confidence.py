@@ -4,6 +4,7 @@ import pytest
 import msljax
 from msljax import Image
 from msljax.methods import Calibration
+from msljax.workflows.detection import Answer, judged
 from msljax.workflows.phantoms import phantoms
 
 
@@ -29,14 +30,12 @@ def test_the_object_is_ok_and_its_absence_is_not(model, unseen, rng):
 
 
 def test_a_box_that_the_edge_cuts_off_is_marked(model, unseen):
-    reasons = []
     for case in unseen:
-        edge = int(case.image.to_voxel(case.pose.from_box(np.array([[0.25, 0]])))[0, 0])
-        reasons.append(
-            msljax.detect(model, Image(case.image.voxels[:edge], case.image.affine)).reason
-        )
-    assert reasons.count("cut_off") >= 5
-    assert reasons.count("") <= 1
+        edge = int(case.image.to_voxel(case.pose.center)[0])
+        half = Image(case.image.voxels[:edge], case.image.affine)
+        assert msljax.detect(model, half).status == "review"
+        sure = Answer(case.pose, np.zeros((3, 2)), np.array(model.calibration.usual))
+        assert [judged(model, case, i, sure).reason for i in (case.image, half)] == ["", "cut_off"]
 
 
 def test_the_fit_recovers_a_known_chance_and_never_rewards_a_bad_sign(rng):

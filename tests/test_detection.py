@@ -11,7 +11,7 @@ import msljax
 from msljax import Image, InputError
 from msljax.geometry import corner_distance
 from msljax.imaging import concatenate, prepare
-from msljax.workflows import training_grids
+from msljax.workflows import calibrating, training_grids
 from msljax.workflows.phantoms import phantoms
 from msljax.workflows.programs import batch_answers
 
@@ -83,6 +83,7 @@ class TestVolumes:
         with pytest.MonkeyPatch.context() as patch:  # as if they did not fit into memory
             patch.setattr(training_grids, "SHARD_VOXELS", 2_000_000)
             patch.setattr(training_grids, "_LEAST_IN_A_SHARD", 1)
+            patch.setitem(calibrating._TRIALS, 3, 9)
             return msljax.train(cases, undirected=True, settings={"effort": 0.1})
 
     def test_unseen_volumes_are_found(self, trained):

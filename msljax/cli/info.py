@@ -53,6 +53,7 @@ def _model(path: Path) -> Iterator[str]:
     zoom = ", following the field of view" if plan["zoom_exponent"] else ""
     yield f"working spacing: {plan['spacing']:.3g} {unit}{zoom}"
     yield f"intensity window: {_numbers(plan['window'] or (), ' to ') or 'from each image'}"
+    yield f"ok from a confidence of: {model['calibration']['least_confidence']:.2f}"
     yield f"stages: {', '.join(stage['name'] for stage in model['detector']['stages'])}"
     yield f"\nOn held-out cases:\n{error_table(model['validation'])}"
     yield "\nSettings, for `train --set=NAME=VALUE`:"

@@ -24,6 +24,7 @@ _REACH, _AROUND = 0.47, 1.7  # of the pattern in box sides, and of a wider one a
 _FLAT = 0.01  # of the intensity range
 LARGEST_SCORE = 12.0  # log odds beyond this say nothing more
 _PENALTY = 0.002  # on the squared weights of standardised evidence
+_LEAST_CONFIDENCE, _REVIEWED = (0.7, 0.8), 0.03  # the bar rises while it stops few right answers
 _CLEARLY_MORE = 0.1  # of a box's volume
 _LATTICE = {dim: regular_pattern(7, np.full(dim, 3 / 7)) for dim in (2, 3)}
 
@@ -125,7 +126,7 @@ class Calibration:
     weights: tuple[float, ...]
     bias: float
     most_outside: float
-    least_confidence: float = 0.7
+    least_confidence: float
 
     def confidence(self, evidence: Float[np.ndarray, "... signs"]) -> Float[np.ndarray, "..."]:
         """The chance that the box is not a miss."""
@@ -160,8 +161,10 @@ class Calibration:
         bounds = [(0, None)] * len(usual) + [(None, None)]
         best = optimize.minimize(cost, np.zeros(len(bounds)), jac=True, bounds=bounds).x
         most_outside = float(np.quantile(outside, 0.99, method="nearest")) + _CLEARLY_MORE
+        right = special.expit(inputs @ best)[is_right] if is_right.any() else np.zeros(1)
+        least = float(np.clip(np.quantile(right, _REVIEWED), *_LEAST_CONFIDENCE))
         weights = tuple((best[:-1] / scale).tolist())
-        return cls(tuple(usual.tolist()), weights, float(best[-1]), most_outside)
+        return cls(tuple(usual.tolist()), weights, float(best[-1]), most_outside, least)
 
 
 def share_outside(image: Image, pose: Pose) -> float:
