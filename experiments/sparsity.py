@@ -65,7 +65,7 @@ def trained(name: str) -> msljax.Model:
     seen: list[Progress] = []
 
     def watch(progress: Progress) -> None:
-        if name in CURVES and progress.task == "position stage":
+        if name in CURVES and progress.task == "position stage" and progress.evaluator:
             seen.append(progress)
 
     model = runs.trained(name, VARIANTS[name], method="msdl", progress=watch)

@@ -14,8 +14,7 @@ from msljax.io.images import image_of
 SET = flags.DEFINE_enum("set", None, list(OPTIONS), "Which peer.", required=True)
 VAL = flags.DEFINE_string("val", None, "The table of the images.", required=True)
 IMAGES = flags.DEFINE_integer("images", 20, "How many of them.")
-
-_ROUNDS = 3
+ROUNDS = flags.DEFINE_integer("rounds", 3, "How many turns each takes.")
 
 
 def main(paths: list[str]) -> None:
@@ -23,7 +22,9 @@ def main(paths: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)  # Orbax is talkative
     images = [image_of(case) for case in msljax.read_cases(VAL.value)[: IMAGES.value]]
     models = [msljax.load(path) for path in paths[1:]]
-    rounds = [[peer_ms(SET.value), *(detect_ms(m, images) for m in models)] for _ in range(_ROUNDS)]
+    rounds = [
+        [peer_ms(SET.value), *(detect_ms(m, images) for m in models)] for _ in range(ROUNDS.value)
+    ]
     peer, *times = np.median(rounds, 0)
     for path, own in zip(paths[1:], times, strict=True):
         print(f"{path}: {own:.1f} ms, {own / peer:.2f} × the peer's {peer:.1f} ms")
