@@ -31,12 +31,14 @@ PARTS = flags.DEFINE_list("parts", ["files", "shapes", "large", "training"], "Wh
 _COHORTS = {"lv4ch": (20_000, ["--spacing=1.1"]), "mandible": (400, [])}
 _LARGE, _NOISE_HU = (512, 512, 600), 20
 _PEAK = """
-import resource, sys, msljax
+import re, sys, msljax
 model = msljax.load(sys.argv[1])
 msljax.detect(model, sys.argv[2])
-idle = int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
+def memory(name):  # getrusage would give the parent's peak
+    return 1024 * int(re.search(name + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+idle = memory("VmRSS")
 msljax.detect(model, sys.argv[3])
-more = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - idle
+more = memory("VmHWM") - idle
 print(f"memory beyond the idle process: {more / int(sys.argv[4]):.2f} × the decoded size")
 """
 
