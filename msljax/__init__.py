@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from msljax.io.table_writer import write_cases as write_cases
     from msljax.methods import Model as Model
     from msljax.workflows.detection import detect as detect
-    from msljax.workflows.detection import survivors as survivors
     from msljax.workflows.drawing import plot as plot
     from msljax.workflows.evaluation import evaluate as evaluate
+    from msljax.workflows.inspection import survivors as survivors
     from msljax.workflows.labelling import label as label
     from msljax.workflows.report import report as report
     from msljax.workflows.streaming import detect_all as detect_all
@@ -50,7 +50,7 @@ _HOMES = {
     "read_cases": "io.table_reader",
     "read_image": "io.images",
     "save": "io.model_folder",
-    "survivors": "workflows.detection",
+    "survivors": "workflows.inspection",
     "train": "workflows.training",
     "write_cases": "io.table_writer",
 }

@@ -18,7 +18,7 @@ from msljax.geometry import corner_distance
 from msljax.io.journal import Journal, journal_of
 from msljax.workflows import cluster, cohort_writer
 from msljax.workflows.phantoms import phantoms
-from msljax.workflows.programs import programs_of
+from msljax.workflows.runner import runner_of
 
 pytestmark = pytest.mark.usefixtures("loads_at_once")
 
@@ -73,7 +73,7 @@ def test_many_shapes_share_a_program_and_get_their_own_answers(model, archive):
     found = list(msljax.detect_all(model, paths, spacing=1.6))
     assert [one.image for one in found] == paths
     assert [n for n, one in enumerate(found) if one.status == "error"] == list(range(7, COUNT, 20))
-    assert len([key for key in programs_of(model).compiled if key[0] > 1]) == 1
+    assert len([key for key in runner_of(model).programs.compiled if key[0] > 1]) == 1
     for one in (one for one in found if one.pose):
         assert corner_distance(one.pose, msljax.detect(model, one).pose) < 0.05
 

@@ -12,9 +12,10 @@ import pytest
 import msljax
 from msljax import InputError
 from msljax.io.images import image_of
-from msljax.io.model_folder import _checksum
+from msljax.io.manifest import checksum
 from msljax.methods import Auto
 from msljax.workflows.detection import answer_for
+from msljax.workflows.runner import runner_of
 
 
 @pytest.fixture
@@ -112,9 +113,9 @@ def test_format_1_keeps_its_box_and_its_uncalibrated_confidence(model, copy, tab
     manifest = json.loads((copy / "model.json").read_text()) | {"format_version": 1}
     for name in ("template", "calibration", "part_model"):
         del manifest[name]
-    (copy / "model.json").write_text(json.dumps(manifest | {"checksum": _checksum(manifest)}))
+    (copy / "model.json").write_text(json.dumps(manifest | {"checksum": checksum(manifest)}))
     case = msljax.read_cases(tables / "test.csv")[0]
     old, new = msljax.detect(msljax.load(copy), case), msljax.detect(model, case)
     np.testing.assert_allclose(old.pose.corners(), new.pose.corners(), atol=1e-3)
-    score = answer_for(model, image_of(case)).evidence[1]
+    score = answer_for(runner_of(model), image_of(case)).evidence[1]
     assert old.confidence == pytest.approx(1 / (1 + np.exp(-score)), abs=1e-4)

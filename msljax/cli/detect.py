@@ -5,7 +5,7 @@ from pathlib import Path
 
 from absl import flags
 
-from msljax.cli.cache import keep_compiled_programs
+from msljax.cli.cache import cache_folder
 from msljax.cli.options import check_file_output, define_spacing
 from msljax.errors import InputError
 
@@ -44,7 +44,6 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
         _numbers(options, "crop_spacing", float),
         _numbers(options, "crop_shape", int),
     )
-    keep_compiled_programs()
     with display.progress_display() as show:
         tally = detect_cohort(
             options.model,
@@ -55,6 +54,7 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
             scheduler=options.scheduler,
             resume=options.resume,
             overwrite=options.overwrite,
+            cache=cache_folder(),
             begin=(lambda: None) if options.scheduler else display.say_backend,
             progress=show,
         )

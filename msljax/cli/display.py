@@ -11,7 +11,7 @@ import jax
 import rich.console
 import rich.progress
 
-from msljax.methods import Progress
+from msljax.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 15
 _ENOUGH_TO_JUDGE = 0.03

@@ -22,7 +22,7 @@ def define(options: flags.FlagValues) -> None:
 def run(arguments: list[str], options: flags.FlagValues) -> int:
     """Prints the description."""
     from msljax.io.inputs import images_in, is_table
-    from msljax.io.model_folder import is_model
+    from msljax.io.manifest import is_model
 
     path = Path(arguments[0])
     if is_table(path):
@@ -41,7 +41,7 @@ def _numbers(values: Iterable[float], separator: str = " × ") -> str:
 
 def _model(path: Path) -> Iterator[str]:
     from msljax.cli.display import error_table
-    from msljax.io.model_folder import read_manifest
+    from msljax.io.manifest import read_manifest
     from msljax.methods.settings import as_text
 
     model = read_manifest(path)

@@ -5,8 +5,8 @@ import itertools
 import math
 
 import numpy as np
+import scipy  # loads `ndimage` on first use, which takes a third as long as JAX
 from numpy.typing import ArrayLike
-from scipy import ndimage
 
 from msljax.errors import InputError
 from msljax.geometry import Pose
@@ -111,10 +111,12 @@ def _sampled(
         source = image.voxels[tuple(map(slice, first, stop))].astype(dtype, copy=False)
         source = source if nearest else finite(source)
         if sigma.max() > 0.1:
-            source = ndimage.gaussian_filter(source, sigma, mode="nearest", truncate=_BLUR_REACH)
+            source = scipy.ndimage.gaussian_filter(
+                source, sigma, mode="nearest", truncate=_BLUR_REACH
+            )
         part, matrix = tuple(map(slice, *wanted)), step[:-1, :-1]
         offset = matrix @ wanted[0] + step[:-1, -1] - first
-        result[part] = ndimage.affine_transform(
+        result[part] = scipy.ndimage.affine_transform(
             source, matrix, offset, result[part].shape, order=1 - nearest, mode="nearest"
         )
         index = np.ogrid[part]

@@ -8,8 +8,8 @@ import dataclasses
 import itertools
 
 import numpy as np
+import scipy  # loads `ndimage` on first use, which takes a third as long as JAX
 from jaxtyping import Float, UInt8, UInt32
-from scipy import ndimage
 
 from msljax.geometry import Array, rotations
 from msljax.imaging.grid import LEVELS, Grid, packed
@@ -95,7 +95,7 @@ def _resampled(
     if np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal()):
         voxels = _zoomed(source, matrix.diagonal(), offset, shape)
     else:
-        voxels = ndimage.affine_transform(source, matrix, offset, shape, order=1)
+        voxels = scipy.ndimage.affine_transform(source, matrix, offset, shape, order=1)
         if voxels.any():  # turning adds empty corners
             low, high = content(voxels, 0)
             voxels, first = voxels[tuple(map(slice, low, high))], first + low

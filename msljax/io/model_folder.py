@@ -4,12 +4,10 @@ A save adds a checkpoint under a new name and then replaces `model.json` in one 
 moment the folder holds a whole model.
 """
 
-import hashlib
 import json
 import shutil
 import uuid
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -17,13 +15,10 @@ import numpy as np
 from msljax.errors import InputError
 from msljax.io.description import describe, rebuild
 from msljax.io.files import PathLike, check_output, flush, scratch_beside
-from msljax.methods import Calibration, Model, Recipe
-from msljax.methods.calibration import LARGEST_SCORE
+from msljax.io.manifest import FORMAT_VERSION, MANIFEST, checksum, digest, is_model, read_manifest
+from msljax.methods import Model, Recipe
 from msljax.stages import Network
 
-FORMAT_VERSION = 2
-
-_MANIFEST = "model.json"
 _WEIGHTS_PREFIX = "weights-"
 _WEIGHTS_GLOB = _WEIGHTS_PREFIX + "[0-9a-f]" * 32
 _PLAIN_FIELDS = ("method", "seed", "unit", "options", "settings", "validation")
@@ -31,17 +26,12 @@ _HOST_PARTS = ("grid_plan", "calibration")
 _DEVICE_PARTS = ("detector", "part_model", "template")
 
 
-def is_model(path: Path) -> bool:
-    """Whether a folder holds a model, whole or not."""
-    return (path / _MANIFEST).is_file()
-
-
 def check_destination(path: PathLike, overwrite: bool) -> None:
     """Raises `InputError` now if `save` would refuse the path later."""
     path = Path(path)
     is_empty_folder = path.is_dir() and not any(path.iterdir())
     is_ours = any(path.glob(_WEIGHTS_GLOB)) or (
-        is_model(path) and b'"format": "msljax"' in (path / _MANIFEST).read_bytes()
+        is_model(path) and b'"format": "msljax"' in (path / MANIFEST).read_bytes()
     )
     if path.exists() and not is_empty_folder and not is_ours:
         raise InputError(f"{path} exists and is not a model, so it is kept; choose another name")
@@ -73,11 +63,11 @@ def save(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
         write_arrays(draft / weights, arrays)
         files = sorted(file for file in draft.rglob("*") if file.is_file())
         manifest["sha256"] = {
-            f.relative_to(draft).as_posix(): _digest(f.read_bytes()) for f in files
+            f.relative_to(draft).as_posix(): digest(f.read_bytes()) for f in files
         }
-        manifest["checksum"] = _checksum(manifest)
-        (draft / _MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
-        for file in [*files, draft / _MANIFEST]:
+        manifest["checksum"] = checksum(manifest)
+        (draft / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
+        for file in [*files, draft / MANIFEST]:
             flush(file)
 
         if not path.exists():
@@ -85,49 +75,9 @@ def save(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
             return
         earlier = list(path.glob(_WEIGHTS_GLOB))
         (draft / weights).rename(path / weights)
-        (draft / _MANIFEST).replace(path / _MANIFEST)
+        (draft / MANIFEST).replace(path / MANIFEST)
         for folder in earlier:
             shutil.rmtree(folder)
-
-
-def read_manifest(path: PathLike) -> dict[str, Any]:
-    """The content of `model.json`, once it and every file that it lists prove intact."""
-    path = Path(path)
-    if not is_model(path):
-        raise InputError(f"{path} is not a model: it has no {_MANIFEST}; check the path")
-
-    def damaged(what: str) -> InputError:
-        return InputError(f"{path} is damaged: {what}; copy the model again, or train it again")
-
-    try:
-        manifest = json.loads((path / _MANIFEST).read_bytes())
-        if (version := manifest["format_version"]) > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format {version}, and this msljax reads up to {FORMAT_VERSION}; "
-                "upgrade msljax"
-            )
-        if manifest["checksum"] != _checksum(manifest):
-            raise damaged(f"{_MANIFEST} was changed")
-        for name, digest in manifest["sha256"].items():
-            if not (path / name).is_file() or _digest((path / name).read_bytes()) != digest:
-                raise damaged(f"{name} is missing or was changed")
-    except InputError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise damaged(f"it cannot be read ({type(error).__name__}: {error})") from error
-    return _migrated(dict(manifest))
-
-
-def _migrated(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 had no calibration: its confidence was the last stage's own, and `ok` from ½."""
-    if manifest["format_version"] > 1:
-        return manifest
-    calibration = Calibration((LARGEST_SCORE,) * 2, (0.0, 1.0), LARGEST_SCORE, 1.0, 0.5)
-    return {
-        "calibration": describe(calibration, {}),
-        "template": None,
-        "part_model": None,
-    } | manifest
 
 
 def load(path: PathLike, *, method: Recipe | None = None) -> Model:
@@ -184,12 +134,3 @@ def _check_shapes(stage: str, network: Network) -> None:
             f"the recipe's {stage} stage has parameters of shapes {wanted}, but the model's has "
             f"{stored}; give the recipe that it was trained with"
         )
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
-def _checksum(manifest: dict[str, Any]) -> str:
-    rest = {name: value for name, value in manifest.items() if name != "checksum"}
-    return _digest(json.dumps(rest, sort_keys=True).encode())

@@ -13,8 +13,8 @@ from msljax.methods import planning
 from msljax.methods.auto_settings import AutoSettings, default_settings
 from msljax.methods.auto_stages import STAGE_NAMES, plan_search
 from msljax.methods.detector import Detector
-from msljax.methods.recipe import Progress
 from msljax.methods.survey import Survey
+from msljax.progress import Progress
 from msljax.stages import Shards, Stage, survivors_of, train_network
 
 # On its own training images a stage is nearly always right, so the next one is also shown

@@ -16,9 +16,9 @@ from msljax.methods import marginal, planning
 from msljax.methods.boosting import TreeSamples, TreeSettings, fit_trees
 from msljax.methods.detector import Detector
 from msljax.methods.marginal import Marginal
-from msljax.methods.recipe import Progress
 from msljax.methods.settings import overridden, setting
 from msljax.methods.survey import Survey
+from msljax.progress import Progress
 from msljax.stages import FullSpace, Neighbours, Positions, Shards, Stage, Tolerance
 
 # Trees as large as those of `msl` doubled the misses here.

@@ -5,10 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jaxtyping import Float
 
+from msljax.confidence import Calibration
 from msljax.imaging import Grid, GridPlan, Image, Unit, prepare
-from msljax.methods.calibration import Calibration, Template
 from msljax.methods.detector import Detector
+from msljax.methods.evidence import Template, evidence_for
 from msljax.methods.parts import PartModel
 from msljax.stages import Candidates, Stage
 
@@ -50,26 +53,35 @@ class Model:
         """2 or 3."""
         return self.detector.start.pose.dim
 
+    @property
+    def grid_plans(self) -> tuple[GridPlan, ...]:
+        """The object's, then those that only parts need."""
+        parts = self.part_model.parts if self.part_model else ()
+        return tuple(dict.fromkeys([self.grid_plan, *(part.grid_plan for part in parts)]))
+
     def grids(self, image: Image) -> tuple[Grid, ...]:
-        """The working grids that `find` reads: the object's, then those that only parts need."""
-        return tuple(prepare(image, plan) for plan in self._plans())
+        """The working grids that `find` reads."""
+        return tuple(prepare(image, plan) for plan in self.grid_plans)
 
     def find(self, grids: Sequence[Grid]) -> Candidates:
         """The one answer, in the working frame: a pure function of the grids."""
         boxes = self.detector.candidates(grids[0])
         if self.part_model is None:
             return self.detector.answer(boxes)
-        own = [grids[self._plans().index(part.grid_plan)] for part in self.part_model.parts]
+        own = [grids[self.grid_plans.index(part.grid_plan)] for part in self.part_model.parts]
         return self.part_model(self.detector, boxes, own)
+
+    def answer(self, grids: Sequence[Grid]) -> Float[jax.Array, " values"]:
+        """Its centre, size, rotation, landmarks and evidence in one vector, for one transfer."""
+        found = self.find(grids)
+        evidence = evidence_for(found, grids[0], self.template, self.detector.undirected)
+        parts = found.pose.center, found.pose.size, found.pose.rotation, found.landmarks, evidence
+        return jnp.concatenate([part.ravel() for part in parts])
 
     def on_host(self) -> "Model":
         """A copy whose arrays are NumPy's."""
         fields = {name: getattr(self, name) for name in ("detector", "part_model", "template")}
         return dataclasses.replace(self, **jax.device_get(fields))
-
-    def _plans(self) -> list[GridPlan]:
-        parts = self.part_model.parts if self.part_model else ()
-        return list(dict.fromkeys([self.grid_plan, *(part.grid_plan for part in parts)]))
 
     def stage(self, name: str) -> Stage:
         """The stage of that name."""

@@ -14,10 +14,10 @@ from msljax.imaging import GridPlan
 from msljax.imaging.grid import LEVELS
 from msljax.methods import marginal
 from msljax.methods.detector import Detector
-from msljax.methods.recipe import Progress
 from msljax.methods.settings import choice, overridden, setting
 from msljax.methods.stagewise import fit_stages
 from msljax.methods.survey import Survey
+from msljax.progress import Progress
 from msljax.stages import (
     Augmentation,
     Network,

@@ -10,9 +10,9 @@ from msljax.imaging import GridPlan, RasterPlan
 from msljax.methods import marginal
 from msljax.methods.boosting import TreeSamples, TreeSettings, fit_trees
 from msljax.methods.detector import Detector
-from msljax.methods.recipe import Progress
 from msljax.methods.settings import overridden
 from msljax.methods.survey import Survey
+from msljax.progress import Progress
 from msljax.stages import Shards, Stage
 
 

@@ -1,32 +1,15 @@
 """What a method has to provide."""
 
 from collections.abc import Generator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import jax
 
 from msljax.imaging import GridPlan
 from msljax.methods.detector import Detector
 from msljax.methods.survey import Survey
-from msljax.stages import Evaluator, Shards, Stage
-
-
-class Progress(NamedTuple):
-    """What is being done.
-
-    Attributes:
-      task: in a few words.
-      done: the share of the work.
-      evaluator: in training, the one that is being learned, as it stands.
-      items: how many images the work is, if it goes image by image.
-      finished: a stage whose training has just ended, to be checkpointed.
-    """
-
-    task: str
-    done: float
-    evaluator: Evaluator | None = None
-    items: int = 0
-    finished: Stage | None = None
+from msljax.progress import Progress
+from msljax.stages import Shards, Stage
 
 
 class Recipe(Protocol):

@@ -12,8 +12,8 @@ from msljax.imaging import GridPlan
 from msljax.methods import planning
 from msljax.methods.detector import Detector
 from msljax.methods.marginal import Marginal, start_of
-from msljax.methods.recipe import Progress
 from msljax.methods.survey import Survey
+from msljax.progress import Progress
 from msljax.stages import (
     Samples,
     Shards,

@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from msljax.confidence import Calibration
 from msljax.errors import InputError
 from msljax.geometry import MISS_SHARE, Pose, corner_distance, relabelled_like
 from msljax.imaging import Case, Image
 from msljax.io.images import image_of
 from msljax.methods import Model, Progress, trials
-from msljax.methods.calibration import Calibration
 from msljax.workflows.detection import answer_for
+from msljax.workflows.runner import runner_of
 from msljax.workflows.threads import map_ahead
 
 _TRIALS = {2: 160, 3: 48}  # of each kind, with the object and without
@@ -30,9 +31,11 @@ def calibrated(
     """
     each, gamma = -(-_TRIALS[model.dim] // len(cases)), _GAMMA[model.grid_plan.window is not None]
 
+    runner = runner_of(model)
+
     def trial(image: Image, truth: Pose | None) -> list[tuple[np.ndarray, bool]]:
         try:
-            found = answer_for(model, image)
+            found = answer_for(runner, image)
         except InputError:
             return []  # a blank image is never `ok` anyway
         if truth is None:

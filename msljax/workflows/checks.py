@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from msljax.confidence import share_outside
 from msljax.errors import InputError
 from msljax.geometry import Pose, rotations
 from msljax.imaging import Image, Unit
 from msljax.io.images import image_of
-from msljax.methods import Progress
-from msljax.methods.calibration import share_outside
 from msljax.methods.survey import Glance, glance
+from msljax.progress import Progress
 from msljax.workflows.threads import map_ahead
 from msljax.workflows.training_cases import Labels
 

@@ -10,6 +10,7 @@ from msljax.errors import InputError
 from msljax.imaging import Case, Image
 from msljax.methods import Model
 from msljax.workflows import detection
+from msljax.workflows.runner import Runner, runner_of
 from msljax.workflows.streaming import Export, Outcome, in_groups, stream
 
 _CASES_IN_A_TASK = {2: 256, 3: 8}
@@ -19,7 +20,7 @@ _CONNECT_SECONDS = 20
 
 def on_cluster(
     address: str,
-    model: Model,
+    runner: Runner,
     cases: Iterable[Case | InputError],
     count: float,
     export: Export | None,
@@ -51,7 +52,7 @@ def on_cluster(
                 return
             error = InputError("it brought down every worker that read it", "unreadable")
             case = group[0] if isinstance(group[0], Case) else Case("")
-            outcomes = [Outcome(detection.failed(model, case, error))]
+            outcomes = [Outcome(detection.failed(runner.outline, case, error))]
         except distributed.client.FutureCancelledError as error:
             raise InputError(f"the scheduler at {address} was lost; go on with --resume") from error
         for case, (found, exported) in zip(group, outcomes, strict=True):
@@ -60,9 +61,9 @@ def on_cluster(
 
     with client:
         # A task's result goes to each worker once, and unlike scattered data it can be made again.
-        sent = client.submit(_unwrapped, _Opaque(model.on_host()), pure=False)
+        sent = client.submit(_unwrapped, _Opaque(runner.model().on_host()), pure=False)
         waiting: collections.deque[tuple[list[Case | InputError], Any]] = collections.deque()
-        for group in in_groups(cases, _CASES_IN_A_TASK[model.dim]):
+        for group in in_groups(cases, _CASES_IN_A_TASK[runner.outline.dim]):
             waiting.append(submit(group))
             while len(waiting) > _TASKS_AHEAD * max(sum(client.nthreads().values()), 1):
                 yield from collect(*waiting.popleft())
@@ -91,5 +92,5 @@ def _anywhere(case: Case | InputError) -> Case | InputError:
 
 def _work(model: Model, task: _Opaque) -> list[Outcome]:
     cases, count, export = task.value
-    outcomes = stream(model, cases, count, export=export)
+    outcomes = stream(runner_of(model), cases, count, export=export)
     return [Outcome(dataclasses.replace(found, image=""), made) for found, made in outcomes]

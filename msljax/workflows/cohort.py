@@ -12,14 +12,15 @@ from typing import NamedTuple
 import msljax
 from msljax.errors import InputError
 from msljax.imaging import Case, Spacing
-from msljax.io import model_folder
 from msljax.io.files import PathLike, check_output
 from msljax.io.inputs import frames_of, gather_cases
 from msljax.io.journal import Journal, journal_of, journal_path
-from msljax.methods import Progress
+from msljax.io.manifest import read_manifest
+from msljax.progress import Progress
 from msljax.workflows.cohort_writer import Writer, digest_of
 from msljax.workflows.detection import as_case
 from msljax.workflows.exports import Exports
+from msljax.workflows.stored_runner import stored_runner
 from msljax.workflows.streaming import stream
 
 _ERRORS_KEPT = 10
@@ -44,17 +45,18 @@ def detect_cohort(
     scheduler: str | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    cache: Path | None = None,
     begin: Callable[[], object] = lambda: None,
     progress: Callable[[Progress], None] = lambda _: None,
 ) -> Tally:
     """`msljax detect`. Rows go to a journal as they come, and from there into the table at the end.
 
     With `resume`, only rows that are missing, were errors, or whose file has changed are done.
-    `begin` is called once all checks have passed.
+    `begin` is called once all checks have passed. For `cache`, see `stored_runner`.
     """
     check_output(output, overwrite or (resume and journal_path(output).exists()))
     given = [as_case(case, spacing) for case in gather_cases(inputs, leave_out=exports.crops)]
-    manifest = model_folder.read_manifest(model_path)
+    manifest = read_manifest(model_path)
     identity = _identity(manifest["checksum"], given, exports)
     with journal_of(output) as journal:
         is_resumed = _is_resumed(journal, identity, output, resume, overwrite)
@@ -69,13 +71,13 @@ def detect_cohort(
         journal.commit()
         begin()
 
-        model = model_folder.load(model_path)
+        runner = stored_runner(model_path, manifest["checksum"], cache)
         cases = [frame for case in given for frame in frames_of(case)]
-        writer = Writer(journal, model, cases, inputs, output, exports)
+        writer = Writer(journal, runner.outline, cases, inputs, output, exports)
         todo = [number for number in range(len(cases)) if not (is_resumed and writer.has(number))]
         export = exports if exports.crops or exports.slicer else None
         outcomes = stream(
-            model, (cases[n] for n in todo), len(cases), export=export, scheduler=scheduler
+            runner, (cases[n] for n in todo), len(cases), export=export, scheduler=scheduler
         )
         errors: list[str] = []
         with contextlib.closing(outcomes):

@@ -16,8 +16,8 @@ from msljax.io.files import PathLike, write_whole
 from msljax.io.journal import Journal
 from msljax.io.naming import common_root, distinct_stems
 from msljax.io.table_writer import table_row, write_rows
-from msljax.methods import Model
 from msljax.workflows.exports import Exported, Exports
+from msljax.workflows.runner import Outline
 from msljax.workflows.streaming import Outcome
 
 _SECONDS_BETWEEN_COMMITS = 1.0
@@ -48,7 +48,7 @@ class Writer:
     def __init__(
         self,
         journal: Journal,
-        model: Model,
+        model: Outline,
         cases: Sequence[Case],
         inputs: Sequence[PathLike],
         output: Path,

@@ -13,7 +13,7 @@ from msljax.io.files import check_output
 from msljax.io.images import image_of
 from msljax.io.model_folder import save
 from msljax.io.table_writer import write_cases
-from msljax.methods import Progress
+from msljax.progress import Progress
 from msljax.workflows.drawing import draw_comparison
 from msljax.workflows.evaluation import evaluate
 from msljax.workflows.phantoms import phantoms

@@ -1,35 +1,27 @@
 """Finding the object in one image, and the steps that a batch of images shares with that."""
 
 import dataclasses
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-import jax
 import numpy as np
 
+from msljax.confidence import share_outside
 from msljax.errors import InputError
 from msljax.geometry import Pose
-from msljax.imaging import Case, Detection, Grid, Image, Spacing, work_origin
-from msljax.imaging.grid import padded
+from msljax.imaging import Case, Detection, Image, Spacing, work_origin
 from msljax.io.files import PathLike
 from msljax.io.images import image_of
-from msljax.methods import Model
-from msljax.methods.calibration import share_outside
-from msljax.stages import Candidates, search
-from msljax.workflows.programs import programs_of
+from msljax.workflows.runner import Outline, Runner, runner_of
+
+if TYPE_CHECKING:
+    from msljax.methods import Model
 
 Source: TypeAlias = Image | Case | PathLike
 
-_UNIT_REMEDIES = {
-    "mm": "the model works in mm and the image has no spacing; give it with --spacing "
-    "(in Python, where the image is read or made)",
-    "px": "the model works in pixels and the image is in mm; train with a `spacing` column, "
-    "or detect on pictures without --spacing",
-}
 _DOUBTS = {
     "cut_off": "the image's edge cuts off more of this box than of the training boxes",
     "low_confidence": "this does not look like the training cases; check the box",
 }
-_search = jax.jit(search)
 
 
 class Answer(NamedTuple):
@@ -40,7 +32,7 @@ class Answer(NamedTuple):
     evidence: np.ndarray
 
 
-def detect(model: Model, image: Source, *, spacing: Spacing | None = None) -> Detection:
+def detect(model: "Model", image: Source, *, spacing: Spacing | None = None) -> Detection:
     """Finds the object in one image. The first call compiles, which takes a few seconds.
 
     Args:
@@ -51,30 +43,14 @@ def detect(model: Model, image: Source, *, spacing: Spacing | None = None) -> De
     Raises:
       InputError: the image is unreadable, or its dimension or unit is not the model's.
     """
-    check_model(model)
-    case = as_case(image, spacing)
+    runner, case = runner_of(model), as_case(image, spacing)
     voxels = image_of(case)
     try:
-        return judged(model, case, voxels, answer_for(model, voxels))
+        return judged(runner.outline, case, voxels, answer_for(runner, voxels))
     except InputError as error:
         if error.reason == "blank":
-            return failed(model, case, error)
+            return failed(runner.outline, case, error)
         raise InputError(f"{case.name}: {error}", error.reason) from None
-
-
-def survivors(
-    model: Model, image: Source, *, spacing: Spacing | None = None
-) -> dict[str, Candidates]:
-    """Each stage's candidates and scores by its name, in world coordinates, for inspection.
-
-    The arguments and errors are those of `detect`.
-    """
-    check_model(model)
-    voxels, stages = image_of(as_case(image, spacing)), model.detector.stages
-    found = jax.device_get(
-        _search(stages, padded(grids_for(model, voxels))[0], model.detector.start)
-    )
-    return {s.name: own.shifted(work_origin(voxels)) for s, own in zip(stages, found, strict=True)}
 
 
 def as_case(source: Source, spacing: Spacing | None) -> Case:
@@ -86,31 +62,13 @@ def as_case(source: Source, spacing: Spacing | None) -> Case:
     return source
 
 
-def check_model(model: Model) -> None:
-    """Raises `InputError` for anything else."""
-    if not isinstance(model, Model):
-        raise InputError(f"expected a Model, not {type(model).__name__}; use msljax.load(path)")
-
-
-def grids_for(model: Model, image: Image) -> tuple[Grid, ...]:
-    """The image's working grids, or an `InputError` if it is blank or does not suit the model."""
-    if image.dim != model.dim:
-        raise InputError(
-            f"the image is {image.dim}D and the model is {model.dim}D; use a {image.dim}D model",
-            "wrong_dimension",
-        )
-    if image.unit != model.unit:
-        raise InputError(_UNIT_REMEDIES[model.unit], "wrong_unit")
-    return model.grids(image)
-
-
-def answer_for(model: Model, image: Image) -> Answer:
+def answer_for(runner: Runner, image: Image) -> Answer:
     """Runs the model on one image."""
-    return unpacked(model, image, programs_of(model)([grids_for(model, image)], 1)[0])
+    return unpacked(runner.outline, image, runner.programs([runner.outline.grids(image)], 1)[0])
 
 
-def unpacked(model: Model, image: Image, values: np.ndarray) -> Answer:
-    """The parts of `programs.answer`."""
+def unpacked(model: Outline, image: Image, values: np.ndarray) -> Answer:
+    """The parts of `Model.answer`."""
     dim, origin = model.dim, work_origin(image)
     end = dim * (2 + dim + len(model.landmark_names))
     rows = values[:end].reshape(-1, dim)
@@ -122,7 +80,7 @@ def unpacked(model: Model, image: Image, values: np.ndarray) -> Answer:
     return Answer(Pose(rows[0] + origin, rotation, rows[1]), rows[2 + dim :] + origin, values[end:])
 
 
-def judged(model: Model, case: Case, image: Image, answer: Answer) -> Detection:
+def judged(model: Outline, case: Case, image: Image, answer: Answer) -> Detection:
     """The answer with its confidence and status."""
     calibration = model.calibration
     assert calibration is not None
@@ -142,14 +100,14 @@ def judged(model: Model, case: Case, image: Image, answer: Answer) -> Detection:
     )
 
 
-def failed(model: Model, case: Case, error: InputError) -> Detection:
+def failed(model: Outline, case: Case, error: InputError) -> Detection:
     """The result for an image that is blank or cannot be used."""
     status = "absent" if error.reason == "blank" else "error"
     message = case.without_name(str(error))
     return _result(model, case, status=status, reason=error.reason, message=message)
 
 
-def _result(model: Model, case: Case, **answer: Any) -> Detection:
+def _result(model: Outline, case: Case, **answer: Any) -> Detection:
     return Detection(
         case.image,
         group=case.group,

@@ -20,8 +20,8 @@ from msljax.io.labels import corners, markups
 from msljax.io.labels.masks import ONE_FRAME, Mask, read_mask
 from msljax.io.labels.pairing import pair_up
 from msljax.io.naming import case_stem
-from msljax.methods import Progress
 from msljax.methods.survey import agreeing_boxes
+from msljax.progress import Progress
 from msljax.workflows.threads import map_ahead
 
 DOUBTFUL = "the axes are doubtful; check their direction"

@@ -1,9 +1,9 @@
 """A model's compiled programs: one for single images, and one for batches over all devices."""
 
+import dataclasses
 import threading
-import weakref
-from collections.abc import Callable, MutableMapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -12,41 +12,22 @@ from jaxtyping import Float
 
 from msljax.imaging import Grid, concatenate
 from msljax.imaging.grid import buffers, padded
-from msljax.methods import Detector, Model
-from msljax.methods.calibration import evidence_for
 
-_FEW = 200  # fewer images do not repay a second compilation
-_LANES = {"cpu": {2: 8, 3: 1}, "accelerator": {2: 256, 3: 32}}
-_HEAVY = 50  # with more survivors in a stage, as in the papers' methods, one image is a large batch
+if TYPE_CHECKING:
+    from msljax.methods import Model
+
 _MOST_WASTE = 16  # a program for buffers that much larger still beats compiling another
 _LEAST_BUFFER = {2: 2**17, 3: 2**21}
 
 
-def batch_size(model: Model, count: float) -> int:
-    """How many images to compute at once, out of `count`."""
-    is_cpu, devices = jax.default_backend() == "cpu", jax.local_device_count()
-    lanes = _LANES["cpu" if is_cpu else "accelerator"][model.dim]
-    if any(stage.keep > _HEAVY for stage in model.detector.stages):
-        lanes = max(lanes // 16, 1)
-    return 1 if count < _FEW else lanes * devices
-
-
-def answer(model: Model, grids: Sequence[Grid]) -> Float[jax.Array, " values"]:
-    """Centre, size, rotation, landmarks and evidence in one vector, for one transfer."""
-    found = model.find(grids)
-    evidence = evidence_for(found, grids[0], model.template, model.detector.undirected)
-    parts = found.pose.center, found.pose.size, found.pose.rotation, found.landmarks, evidence
-    return jnp.concatenate([part.ravel() for part in parts])
-
-
-def batch_answers(model: Model, lanes: int) -> Callable[[Sequence[Grid]], jax.Array]:
-    """`answer` for concatenated grids that are stacked again, one of `lanes` images a device."""
+def batch_answers(model: "Model", lanes: int) -> Callable[[Sequence[Grid]], jax.Array]:
+    """`Model.answer` for concatenated grids of `lanes` images, stacked again for the devices."""
 
     def on_device(stacked: Sequence[Grid]) -> jax.Array:
         grids = jax.tree.map(lambda leaf: leaf[0], stacked)
         if lanes == 1:
-            return answer(model, [grid[0] for grid in grids])[None]
-        return jax.vmap(lambda lane: answer(model, [grid[lane] for grid in grids]))(
+            return model.answer([grid[0] for grid in grids])[None]
+        return jax.vmap(lambda lane: model.answer([grid[lane] for grid in grids]))(
             jnp.arange(lanes)
         )
 
@@ -54,16 +35,23 @@ def batch_answers(model: Model, lanes: int) -> Callable[[Sequence[Grid]], jax.Ar
     return jax.shard_map(on_device, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
 
 
+@dataclasses.dataclass(eq=False)
 class Programs:
-    """Compiles for a few buffer sizes, and runs the smallest that is large enough."""
+    """Compiles for a few buffer sizes, and runs the smallest that is large enough.
 
-    def __init__(self, model: Model) -> None:
-        # Weights are constants, since passing them on every call is a visible cost in 2D. They are
-        # copies, so that a program does not keep its own key alive.
-        self.companions = model.part_model, model.template
-        self.model = model.on_host()
-        self.compiled: dict[tuple[int, ...], Any] = {}
-        self.lock = threading.Lock()
+    Attributes:
+      dim: the model's.
+      model: gives the model, with its arrays on the host. Its weights become constants, since
+        passing them on every call is a visible cost in 2D.
+      compiled: by batch size and buffer lengths.
+      on_compiled: called after each compilation.
+    """
+
+    dim: int
+    model: Callable[[], "Model"]
+    compiled: dict[tuple[int, ...], Any] = dataclasses.field(default_factory=dict)
+    on_compiled: Callable[[], None] = lambda: None
+    _lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
 
     def __call__(
         self, images: Sequence[Sequence[Grid]], batch: int
@@ -90,22 +78,22 @@ class Programs:
 
         key = min(filter(fits, list(self.compiled)), default=wanted)
         grids = _joined([padded(share, key[1:]) for share in shares], batch)
-        with self.lock:
+        with self._lock:
             if key not in self.compiled:
                 self.compiled[key] = self._compile(grids, batch)
+                self.on_compiled()
         result: jax.Array = self.compiled[key](grids)
         return result
 
     def _rounded(self, size: int, batch: int) -> int:
-        length = _LEAST_BUFFER[self.model.dim]
+        length = _LEAST_BUFFER[self.dim]
         while length < size * (1 if batch == 1 else 1.25):  # batches vary in size, too
             length *= 4 if batch == 1 else 2
         return min(length, np.iinfo(np.int32).max)
 
     def _compile(self, like: Sequence[Grid], batch: int) -> Any:
-        if batch == 1:
-            return jax.jit(lambda grids: answer(self.model, grids)).lower(like).compile()
-        function = batch_answers(self.model, batch // jax.local_device_count())
+        model, lanes = self.model(), batch // jax.local_device_count()
+        function = model.answer if batch == 1 else batch_answers(model, lanes)
         return jax.jit(function).lower(like).compile()
 
 
@@ -115,16 +103,3 @@ def _joined(shares: list[list[Grid]], batch: int) -> Sequence[Grid]:
     stack = np.stack if len(shares) > 1 else lambda leaves: leaves[0][None]
     joined: list[Grid] = jax.tree.map(lambda *leaves: stack(leaves), *shares)
     return joined
-
-
-_PROGRAMS: MutableMapping[Detector, Programs] = weakref.WeakKeyDictionary()
-_LOCK = threading.Lock()
-
-
-def programs_of(model: Model) -> Programs:
-    """They live as long as the detector, and serve every model that differs only in its records."""
-    with _LOCK:
-        known = _PROGRAMS.get(model.detector)
-        if known is None or known.companions != (model.part_model, model.template):
-            known = _PROGRAMS[model.detector] = Programs(model)
-        return known

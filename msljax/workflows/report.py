@@ -19,7 +19,7 @@ from msljax.io.files import PathLike, check_output, write_whole
 from msljax.io.images import image_of
 from msljax.io.naming import case_stem, common_root
 from msljax.io.table_reader import read_cases
-from msljax.methods import Progress
+from msljax.progress import Progress
 from msljax.workflows.checks import check_labels
 from msljax.workflows.evaluation import case_errors, matched, summarise
 from msljax.workflows.threads import map_ahead

@@ -10,7 +10,7 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,10 +19,12 @@ from msljax.imaging import Case, Detection, Grid, Image, Spacing
 from msljax.imaging.grid import buffers
 from msljax.io.images import image_of
 from msljax.io.inputs import frames_of
-from msljax.methods import Model
 from msljax.workflows import detection
-from msljax.workflows.programs import batch_size, programs_of
+from msljax.workflows.runner import Outline, Runner, runner_of
 from msljax.workflows.threads import map_ahead
+
+if TYPE_CHECKING:
+    from msljax.methods import Model
 
 Export: TypeAlias = Callable[[Image, Detection], Any]
 """Makes something of a box while its image is in memory. An `InputError` fails that row."""
@@ -38,7 +40,7 @@ class Outcome(NamedTuple):
 
 
 def detect_all(
-    model: Model,
+    model: "Model",
     images: Iterable[detection.Source],
     *,
     spacing: Spacing | None = None,
@@ -55,7 +57,7 @@ def detect_all(
       scheduler: the address of a Dask scheduler, whose workers then do the work. They must see
         the files under the same paths.
     """
-    detection.check_model(model)
+    runner = runner_of(model)
     if isinstance(images, str | os.PathLike | Image | Case):
         images = [images]
 
@@ -67,11 +69,11 @@ def detect_all(
                 yield error
 
     count = len(images) if isinstance(images, Sized) else math.inf
-    return (outcome.detection for outcome in stream(model, cases(), count, scheduler=scheduler))
+    return (outcome.detection for outcome in stream(runner, cases(), count, scheduler=scheduler))
 
 
 def stream(
-    model: Model,
+    runner: Runner,
     cases: Iterable[Case | InputError],
     count: float,
     *,
@@ -82,10 +84,10 @@ def stream(
     if scheduler:
         from msljax.workflows.cluster import on_cluster
 
-        yield from on_cluster(scheduler, model, cases, count, export)
+        yield from on_cluster(scheduler, runner, cases, count, export)
         return
-    batch = batch_size(model, count)
-    work = functools.partial(_outcomes, model, batch, export)
+    batch = runner.outline.batch_size(count)
+    work = functools.partial(_outcomes, runner, batch, export)
     for outcomes in map_ahead(work, in_groups(cases, batch)):
         yield from outcomes
 
@@ -97,17 +99,17 @@ def in_groups(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
 
 
 def _outcomes(
-    model: Model, batch: int, export: Export | None, cases: Sequence[Case | InputError]
+    runner: Runner, batch: int, export: Export | None, cases: Sequence[Case | InputError]
 ) -> list[Outcome]:
     outcomes: dict[int, Outcome] = {}
     waiting: list[tuple[int, Case, Image, Sequence[Grid]]] = []
-    held = 0
+    model, held = runner.outline, 0
     for number, case in enumerate(cases):
         try:
             if isinstance(case, InputError):
                 raise case
             image = image_of(case)
-            grids = detection.grids_for(model, image)
+            grids = model.grids(image)
         except InputError as error:
             own = case if isinstance(case, Case) else Case("")
             outcomes[number] = Outcome(detection.failed(model, own, error))
@@ -119,7 +121,7 @@ def _outcomes(
             waiting.append((number, case, image, grids))
             held += sum(b.nbytes for b in buffers(grids)) + image.voxels.nbytes * bool(export)
         if waiting and (held > _HELD_BYTES or number == len(cases) - 1):
-            answers = programs_of(model)([grids for *_, grids in waiting], batch)
+            answers = runner.programs([grids for *_, grids in waiting], batch)
             for (place, own, image, _), values in zip(waiting, answers, strict=True):
                 outcomes[place] = _finished(model, own, image, values, export)
             waiting, held = [], 0
@@ -127,7 +129,7 @@ def _outcomes(
 
 
 def _finished(
-    model: Model, case: Case, image: Image, values: np.ndarray, export: Export | None
+    model: Outline, case: Case, image: Image, values: np.ndarray, export: Export | None
 ) -> Outcome:
     try:
         found = detection.judged(model, case, image, detection.unpacked(model, image, values))
