@@ -80,7 +80,7 @@ class Calibration:
 def share_outside(image: Image, pose: Pose) -> float:
     """The share of a box that lies outside the image."""
     points = (_LATTICE[image.dim] * pose.size) @ pose.rotation.T + pose.center
-    return 1 - float(image.contains(points).mean())
+    return 1 - np.count_nonzero(image.contains(points)) / len(points)
 
 
 def _chance(log_odds: np.ndarray) -> np.ndarray:

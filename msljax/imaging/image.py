@@ -45,7 +45,7 @@ class Image:
                 f"a {voxels.ndim}D image needs an affine of shape {(voxels.ndim + 1,) * 2}, "
                 f"not {affine.shape}"
             )
-        if not _is_regular(affine.tobytes(), len(affine)):
+        if _inverse(affine.tobytes(), len(affine)) is None:
             raise InputError("the affine is singular or not finite; correct the image's geometry")
         if self.unit not in ("mm", "px"):
             raise InputError(f"the unit is 'mm' or 'px', not {self.unit!r}")
@@ -98,8 +98,8 @@ class Image:
 
     def contains(self, world_points: ArrayLike) -> np.ndarray:
         """Whether each point lies in some voxel."""
-        index = self.to_voxel(world_points)
-        return np.asarray(((index >= -0.5) & (index <= np.array(self.voxels.shape) - 0.5)).all(-1))
+        half = np.divide(self.voxels.shape, 2)
+        return np.asarray((abs(self.to_voxel(world_points) + (0.5 - half)) <= half).all(-1))
 
     def to_world(self, indices: ArrayLike) -> np.ndarray:
         """The world points of fractional array indices."""
@@ -108,7 +108,7 @@ class Image:
     def to_voxel(self, world_points: ArrayLike) -> np.ndarray:
         """Fractional array indices of world points."""
         offsets = np.asarray(world_points) - self.affine[:-1, -1]
-        return offsets @ np.linalg.inv(self.affine[:-1, :-1]).T
+        return offsets @ _inverse(self.affine.tobytes(), len(self.affine))
 
     def __repr__(self) -> str:
         spacing = " × ".join(f"{step:.4g}" for step in self.spacing)
@@ -116,6 +116,9 @@ class Image:
 
 
 @functools.lru_cache(maxsize=256)  # an image is rebuilt a few times on its way, and cohorts repeat
-def _is_regular(numbers: bytes, side: int) -> bool:
+def _inverse(numbers: bytes, side: int) -> np.ndarray | None:
+    """The transposed inverse of an affine's axes, or None if it is singular or not finite."""
     affine = np.frombuffer(numbers).reshape(side, side)
-    return bool(np.isfinite(affine).all() and np.linalg.matrix_rank(affine[:-1, :-1]) == side - 1)
+    if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:-1, :-1]) < side - 1:
+        return None
+    return np.linalg.inv(affine[:-1, :-1]).T

@@ -63,8 +63,9 @@ def subsample(voxels: np.ndarray) -> np.ndarray:
     """A few thousand evenly spread finite values, sorted."""
     stride = max(1, round((voxels.size / _INTENSITY_SAMPLES) ** (1 / voxels.ndim)))
     spread = voxels[tuple(slice(min(stride, n) // 2, None, stride) for n in voxels.shape)]
-    values = spread.astype(np.float32).ravel()
-    return np.sort(values[np.isfinite(values)])
+    values = spread.astype(np.float32).ravel("K")
+    values.sort()
+    return values[np.isfinite(values)] if voxels.dtype.kind == "f" else values
 
 
 def prepare(
@@ -91,8 +92,8 @@ def prepare(
         focus = layout.voxel_from_work[0] @ [*(around - work_origin(image)), 1] * layout.total[0]
         first, stop = _cut(first, stop, focus, image.spacing[layout.order], max_voxels * bins)
     # Bins keep their place in the whole image, so a stray voxel far away changes nothing.
-    first -= first % layout.total[-1]
-    voxels = voxels[tuple(map(slice, first.tolist(), stop.tolist()))]
+    first = [n - n % step for n, step in zip(first, layout.total[-1].tolist(), strict=True)]
+    voxels = voxels[tuple(map(slice, first, stop))]
 
     gain = WHITE / (high - low)
     sums = block_sums(voxels, layout.factors[0], low, np.float32)
@@ -167,13 +168,13 @@ def _own_window(voxels: np.ndarray, quantiles: tuple[float, float]) -> tuple[flo
 
 
 def _cut(
-    first: np.ndarray, stop: np.ndarray, focus: np.ndarray, spacing: np.ndarray, count: float
-) -> tuple[np.ndarray, np.ndarray]:
+    first: list[int], stop: list[int], focus: np.ndarray, spacing: np.ndarray, count: float
+) -> tuple[list[int], list[int]]:
     """The part of an index range, nearest to a cube around `focus`, with about `count` voxels."""
-    length = stop - first
+    length = np.subtract(stop, first)
     side = (length * spacing).max()
     while length.prod() > count:
         side *= 0.95
         length = np.minimum(length, np.ceil(side / spacing).astype(int))
-    first = np.clip(np.rint(focus - length / 2).astype(int), first, stop - length)
-    return first, first + length
+    begin = np.clip(np.rint(focus - length / 2).astype(int), first, stop - length)
+    return begin.tolist(), (begin + length).tolist()

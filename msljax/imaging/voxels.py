@@ -20,28 +20,26 @@ def finite(voxels: np.ndarray) -> np.ndarray:
     return filled
 
 
-def content(voxels: np.ndarray, low: float) -> tuple[np.ndarray, np.ndarray]:
+def content(voxels: np.ndarray, low: float) -> tuple[list[int], list[int]]:
     """The index range of the voxels above `low`. All others read as 0, like the outside."""
-    slowest = int(np.abs(voxels.strides).argmax())
-    others = tuple(axis for axis in range(voxels.ndim) if axis != slowest)
+    axes = _slowest_first(voxels)
     # Two passes over the voxels, both in memory order, give every axis's profile.
-    projection = voxels.max(slowest, keepdims=True)
-    used = []
+    projection, first, stop = np.maximum.reduce(voxels, axes[0], keepdims=True), [], []
     for axis in range(voxels.ndim):
-        rest = tuple(other for other in range(voxels.ndim) if other != axis)
-        profile = voxels.max(others) if axis == slowest else projection.max(rest)
-        used.append(np.flatnonzero(profile > low))
-    if not used[0].size:
-        raise InputError(f"the image is blank: no value is above {low:g}", "blank")
-    return np.array([index[0] for index in used]), np.array([index[-1] + 1 for index in used])
+        others = tuple(other for other in axes if other != axis)
+        profile = np.maximum.reduce(voxels if axis == axes[0] else projection, others)
+        if not (used := (profile > low).nonzero()[0]).size:
+            raise InputError(f"the image is blank: no value is above {low:g}", "blank")
+        first.append(int(used[0]))
+        stop.append(int(used[-1]) + 1)
+    return first, stop
 
 
 def block_sums(voxels: np.ndarray, factors: list[int], outside: float, dtype: type) -> np.ndarray:
     """Blocks at the far edges are completed with `outside`."""
     axes = list(range(voxels.ndim))
     if voxels.dtype.kind != "f":  # these sums are exact, so the fastest order gives the same
-        axes.sort(key=lambda axis: -abs(voxels.strides[axis]))
-        outside = math.floor(outside)
+        axes, outside = _slowest_first(voxels), math.floor(outside)
     for axis in axes:
         if (factor := factors[axis]) == 1:
             continue
@@ -60,3 +58,8 @@ def block_means(voxels: np.ndarray, factors: list[int]) -> np.ndarray:
     """The next pyramid level of 8-bit voxels."""
     count = math.prod(factors)
     return (block_sums(voxels, factors, 0, np.uint16) + count // 2) // count
+
+
+def _slowest_first(voxels: np.ndarray) -> list[int]:
+    strides = [-abs(stride) for stride in voxels.strides]
+    return sorted(range(voxels.ndim), key=strides.__getitem__)
