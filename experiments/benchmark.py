@@ -1,29 +1,26 @@
-"""Accuracy, time and memory of the default method on the benchmark sets, beside the peer's time.
+"""The default method beside the peer on the benchmark sets: accuracy, time and memory.
 
-    python -m experiments.benchmark --data=DATA [--sets=lv4ch,mandible --any_rotation]
+    python -m experiments.benchmark --data=DATA --peer=PEER [--sets=lv4ch,mandible --any_rotation]
 
 DATA has a folder for each set, holding train.csv and val.csv. Run it on a quiet machine.
 """
 
-from pathlib import Path
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from absl import app, flags, logging
 
 import msljax
-from experiments.commands import OPTIONS, command, peer_ms
+from experiments import sets
+from experiments.commands import peer_ms
+from experiments.printing import print_table
 from experiments.timing import detect_ms
-from experiments.turning import write_turned
-from msljax.cli.display import error_table
 from msljax.geometry import corner_distance
 from msljax.io.images import image_of
 
-DATA = flags.DEFINE_string("data", None, "The folder of the sets.", required=True)
-SETS = flags.DEFINE_list("sets", list(OPTIONS), "Which sets.")
-OUTPUT = flags.DEFINE_string("output", "runs", "Where models and detections go.")
-SEED = flags.DEFINE_integer("seed", 0, "The training seed.")
+SEEDS = flags.DEFINE_list("seeds", ["0", "1", "2"], "The training seeds, which are averaged.")
 ANY_ROTATION = flags.DEFINE_bool("any_rotation", False, "Train so, and test on turned scans.")
-TRAIN = flags.DEFINE_bool("train", True, "With --notrain, measure the models that are there.")
 
 _ROUNDS = 3
 
@@ -38,48 +35,51 @@ def storage_gap(model: msljax.Model, image: msljax.Image) -> float:
     return float(corner_distance(*(msljax.detect(model, i).pose for i in (image, other))))
 
 
-def finer(image: msljax.Image, factor: int = 4) -> msljax.Image:
-    """The image with each voxel divided along each axis."""
-    voxels, affine = image.voxels, image.affine.copy()
-    for axis in range(image.dim):
-        voxels = voxels.repeat(factor, axis)
-    affine[:, :-1] /= factor
-    return msljax.Image(voxels, affine)
+def accuracy(errors: dict[str, Any]) -> dict[str, float]:
+    """The figures that are compared."""
+    return {
+        "centre": errors["center"]["mean"],
+        "corner": errors["corner"]["mean"],
+        "corner, worst 10%": errors["corner"]["worst10"],
+        "misses": errors["misses"],
+        **{name: own["mean"] for name, own in errors["landmarks"].items()},
+    }
+
+
+def row(title: str, own: Sequence[float], peer: float | None) -> list[Any]:
+    """The seeds' mean, each seed, the peer, and the ratio."""
+    mean, each = float(np.mean(own)), " ".join(f"{value:.2f}" for value in own)
+    return [title, mean, each, "" if peer is None else float(peer), mean / peer if peer else ""]
 
 
 def measure(name: str) -> None:
     """Prints one set's figures."""
-    folder, output = Path(DATA.value) / name, Path(OUTPUT.value)
-    options, val = [*OPTIONS.get(name, []), f"--seed={SEED.value}"], folder / "val.csv"
-    run = f"{name}-{SEED.value}"
-    if ANY_ROTATION.value:
-        options, run = [*options, "--any_rotation"], f"{run}-any_rotation"
-        val = write_turned(val, output / f"{name}-turned")
-    model, found = output / run, output / f"{run}.csv"
+    runs = [sets.trained(name, int(seed), any_rotation=ANY_ROTATION.value) for seed in SEEDS.value]
+    own, peer, peer_cost = [accuracy(sets.errors(name, run)) for run in runs], {}, None
+    if sets.PEER.value and not ANY_ROTATION.value:
+        errors, peer_cost = sets.peer_errors(name)
+        peer = accuracy(errors)
+    rows = [row(title, [one[title] for one in own], peer.get(title)) for title in own[0]]
 
-    print(f"\n{run}")
-    if TRAIN.value:
-        cost = command("train", folder / "train.csv", f"--model={model}", "--overwrite", *options)
-        print("msljax train:", cost)
-    cost = command("detect", val, f"--model={model}", f"--output={found}", "--overwrite")
-    print("msljax detect:", cost)
-    print(error_table(msljax.evaluate(val, found, undirected="--undirected" in options)))
-
-    loaded, images = msljax.load(model), [image_of(case) for case in msljax.read_cases(val)]
-    gap = max(storage_gap(loaded, image) for image in images)
-    print(f"largest move under another storage order: {gap:.1g} mm")
-    large = finer(images[0])
-    print(f"warm detect at {large.voxels.shape}: {detect_ms(loaded, [large] * 5):.0f} ms")
+    models = [msljax.load(run.model) for run in runs]
+    images = [image_of(case) for case in msljax.read_cases(runs[0].val)]
+    gap = max(storage_gap(models[0], image) for image in images)
     # Taking turns lets both feel the same changes in the machine's speed.
-    rounds = [(detect_ms(loaded, images), peer_ms(name)) for _ in range(_ROUNDS)]
-    own, peer = np.median(rounds, axis=0)
-    print(f"warm detect: {own:.2f} ms; peer: {peer:.2f} ms; {peer / own:.1f} × as fast", flush=True)
+    rounds = [[peer_ms(name), *(detect_ms(m, images) for m in models)] for _ in range(_ROUNDS)]
+    peer_time, *times = np.median(rounds, axis=0)
+    rows.append(row("ms for an image", times, peer_time))
+    for index, title in enumerate((f"training on {runs[0].cores} cores, s", "training, GB")):
+        costs = [run.training[index] for run in runs]
+        rows.append(row(title, costs, peer_cost[index] if peer_cost else None))
+    print_table([name, "msljax", "each seed", "peer", "ratio"], rows)
+    print(f"{peer_time / np.mean(times):.1f} × as fast as the peer")
+    print(f"largest move under another storage order: {gap:.1g} mm\n", flush=True)
 
 
 def main(_: list[str]) -> None:
     """Measures each set in turn."""
     logging.set_verbosity(logging.WARNING)  # Orbax is talkative
-    for name in SETS.value:
+    for name in sets.SETS.value:
         measure(name)
 
 

@@ -29,15 +29,20 @@ class Cost(NamedTuple):
         return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB"
 
 
-def python(*words: object, **environment: str) -> Cost:
-    """Runs a new interpreter, with its output on stderr."""
-    began, words = time.perf_counter(), (sys.executable, *map(str, words))
+def process(*words: object, **environment: str) -> Cost:
+    """Runs a program, with its output on stderr."""
+    began, words = time.perf_counter(), tuple(map(str, words))
     child = subprocess.Popen(words, stdout=sys.stderr, env=os.environ | environment)
     _, status, usage = os.wait4(child.pid, 0)
     child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode:
         sys.exit(child.returncode)
     return Cost(time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9)
+
+
+def python(*words: object, **environment: str) -> Cost:
+    """Runs a new interpreter."""
+    return process(sys.executable, *words, **environment)
 
 
 def command(*words: object, **environment: str) -> Cost:

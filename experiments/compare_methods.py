@@ -11,6 +11,7 @@ from absl import flags
 
 import msljax
 from experiments import runs
+from experiments.printing import print_table
 from msljax.workflows.drawing import draw_comparison
 
 METHODS = flags.DEFINE_list("methods", ["fsl", "msl"], "The methods to compare.")
@@ -31,7 +32,7 @@ def main() -> None:
         found = list(msljax.detect_all(model, val[:_DRAWN]))
         draw_comparison(val[:_DRAWN], found, runs.output(f"{method}.png"))
     errors = [f"{part} {name}" for part in ("Train", "Val") for name in ("centre", "corner")]
-    runs.print_table(["Method", *errors, "Val misses", "Hypotheses", "ms"], rows)
+    print_table(["Method", *errors, "Val misses", "Hypotheses", "ms"], rows)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from absl import flags
 
 import msljax
 from experiments import runs
+from experiments.printing import print_table
 from msljax.geometry import stack
 from msljax.imaging.grid import padded
 from msljax.io.images import image_of
@@ -80,7 +81,7 @@ def main() -> None:
     summaries = [msljax.evaluate(val, column) for column in columns.values()]
     figures = [{"centre": s["center"], "corner": s["corner"], **s["landmarks"]} for s in summaries]
     rows = [[name, *(runs.spread(f[name], "worst10") for f in figures)] for name in figures[0]]
-    runs.print_table(["Error", *columns], [*rows, ["misses", *(s["misses"] for s in summaries)]])
+    print_table(["Error", *columns], [*rows, ["misses", *(s["misses"] for s in summaries)]])
     draw_comparison(
         val[:_DRAWN], columns["Ranked, from train"][:_DRAWN], runs.output("figure1.png")
     )

@@ -116,14 +116,6 @@ def hypotheses(model: msljax.Model, labelled: Sequence[msljax.Case]) -> int:
     return round(total)
 
 
-def print_table(head: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    """As Markdown."""
-    for row in (head, ["---"] * len(head), *rows):
-        cells = (f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row)
-        print(f"| {' | '.join(cells)} |")
-    print(flush=True)
-
-
 def spread(figures: Mapping[str, float], *more: str) -> str:
     """The mean, the standard deviation and the median in one cell."""
     return " / ".join(f"{figures[key]:.2f}" for key in ("mean", "std", "median", *more))

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 
 import msljax
 from experiments import runs
+from experiments.printing import print_table
 from msljax.geometry import Pose, stack
 from msljax.imaging import concatenate, prepare, work_origin
 from msljax.io.images import image_of
@@ -119,7 +120,7 @@ def main() -> None:
             [name, *kind, " and ".join(map(str, points)), *figures, runs.detect_ms(model, val)]
         )
     head = "Variant", "Sparsity", "Pruning", "Cascade", "Points read", "Centre", "Corner", "Misses"
-    runs.print_table([*head, "ms", "Speed-up"], [[*row, rows[0][-1] / row[-1]] for row in rows])
+    print_table([*head, "ms", "Speed-up"], [[*row, rows[0][-1] / row[-1]] for row in rows])
     if set(CURVES) <= set(models):
         draw(models["points"])
 

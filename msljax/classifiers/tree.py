@@ -12,6 +12,7 @@ from scipy import special
 
 from msljax.classifiers.adaboost import Stumps, adaboost, quantiles
 from msljax.geometry import Array
+from msljax.geometry.arrays import host_generator
 
 Values: TypeAlias = Callable[[np.ndarray, np.ndarray], Array]
 """`values(samples, features)` computes that part of the feature matrix, by row and column."""
@@ -128,7 +129,7 @@ def grow_tree(
     Yields:
       After each node, the tree so far and the feature that each of its stumps reads.
     """
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    rng = host_generator(key)
 
     def leaf(parent: int, side: int, samples: np.ndarray, weights: np.ndarray) -> _Leaf:
         return _Leaf(parent, side, samples, weights, np.bincount(is_positive[samples], weights, 2))

@@ -15,6 +15,11 @@ def namespace(*trees: Any) -> Any:
     return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
 
 
+def host_generator(key: jax.Array) -> np.random.Generator:
+    """NumPy's random numbers, decided by a JAX key."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
 def matmul(a: Float[Array, "... i j"], b: Float[Array, "... j k"]) -> Float[Array, "... i k"]:
     """A small matrix product as multiply-and-add.
 

@@ -109,13 +109,21 @@ def padded(grids: Sequence[Grid], lengths: Sequence[int] = ()) -> list[Grid]:
 
     That changes no answer, and lets images of many shapes share one compiled program.
     """
-    old = buffers(grids)
-    lengths = lengths or [min(4 ** math.ceil(math.log(b.size, 4)), 2**31 - 1) for b in old]
-    new = {id(b): np.zeros(length, b.dtype) for b, length in zip(old, lengths, strict=True)}
-    for buffer in old:
-        new[id(buffer)][: buffer.size] = buffer
-    filled: list[Grid] = jax.tree.map(lambda leaf: new.get(id(leaf), leaf), list(grids))
-    return filled
+    sizes = (min(4 ** math.ceil(math.log(b.size, 4)), 2**31 - 1) for b in buffers(grids))
+    rest = iter(lengths or sizes)
+
+    def filled(buffer: Array) -> np.ndarray:
+        longer = np.zeros(next(rest), buffer.dtype)
+        longer[: buffer.size] = buffer
+        return longer
+
+    def whole(grid: Grid) -> Grid:
+        tables = grid.start, grid.shape, grid.voxel_from_work, grid.scale
+        voxels = filled(grid.voxels)
+        gradients = None if grid.gradients is None else filled(grid.gradients)
+        return Grid(voxels, *tables, gradients, grid.integrals and whole(grid.integrals))
+
+    return [whole(grid) for grid in grids]
 
 
 def sample(

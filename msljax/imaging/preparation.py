@@ -56,7 +56,7 @@ class GridPlan:
 
 def work_origin(image: Image) -> np.ndarray:
     """The world position of the working frame's origin: the image's centre."""
-    return image.affine[:-1] @ [*((n - 1) / 2 for n in image.voxels.shape), 1]
+    return image.affine[:-1].dot([(n - 1) / 2 for n in image.voxels.shape] + [1.0])
 
 
 def subsample(voxels: np.ndarray) -> np.ndarray:
@@ -96,7 +96,8 @@ def prepare(
     voxels = voxels[tuple(map(slice, first, stop))]
 
     gain = WHITE / (high - low)
-    sums = block_sums(voxels, layout.factors[0], low, np.float32)
+    is_small = voxels.dtype == np.uint8 and bins <= 2**8 and 0 <= low <= WHITE
+    sums = block_sums(voxels, layout.factors[0], low, np.uint16 if is_small else np.float32)
     level = np.multiply(sums, gain / bins, dtype=np.float32)
     level -= low * gain - 0.5
     levels = [level.clip(0, WHITE, out=level).astype(np.uint8)]

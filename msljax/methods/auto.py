@@ -19,7 +19,7 @@ from msljax.stages import Shards, Stage, survivors_of, train_network
 
 # On its own training images a stage is nearly always right, so the next one is also shown
 # runners-up that lie well apart. Those are the mistakes that new images will bring.
-_MINING: dict[str, Any] = {"keep": 16, "pool": 128, "separation": 0.15}
+_MINED = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,13 +45,7 @@ class Auto:
     def defaults(self, survey: Survey) -> AutoSettings:
         """The settings that suit this training set."""
         calibrated = planning.is_calibrated(survey)
-        return default_settings(
-            survey.dim,
-            len(survey.glances),
-            calibrated,
-            survey.symmetry.undirected,
-            survey.any_rotation,
-        )
+        return default_settings(survey.dim, len(survey.glances), calibrated, survey.any_rotation)
 
     def grid_plan(self, survey: Survey, settings: AutoSettings) -> GridPlan:
         """A resolution that follows the object's size."""
@@ -74,7 +68,10 @@ class Auto:
         for stage_key, course in zip(jax.random.split(key, len(courses)), courses, strict=True):
             stage = course.stage
             if stages:
-                mining = dataclasses.replace(stages[-1], **_MINING)
+                keep = max(stages[-1].keep, _MINED)
+                mining = dataclasses.replace(
+                    stages[-1], keep=keep, pool=max(keep, 128), separation=0.15
+                )
                 parents = [
                     jax.device_get(survivors_of(mining, data.load(n), own))
                     for n, own in enumerate(parents)

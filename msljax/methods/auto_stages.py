@@ -28,7 +28,7 @@ from msljax.stages import (
     Steps,
 )
 
-STAGE_NAMES = ("position", "orientation", "scale", "refine", "fine")
+STAGE_NAMES = ("scan", "position", "orientation", "scale", "refine", "fine")
 
 _MIN_TURN = 1e-3  # radians; the spread about an axis that the training boxes never turn about
 _MAX_THINNESS = 2.0  # a thinner box gets a finer lattice and smaller shifts
@@ -36,6 +36,7 @@ _MAX_REACH = 1.5  # of a pattern, in box sides from the centre
 _POOL_PER_SURVIVOR = 8
 _ELONGATION = 0.3  # a usual shear for each radian of turn
 _MAX_CHUNK = 1024
+_MOST_OF_THE_CIRCLE = 0.7  # where the training boxes cover this much, new ones will fill the gaps
 
 
 class Course(NamedTuple):
@@ -52,6 +53,15 @@ class Course(NamedTuple):
         return self.schedule.batch * (self.schedule.points or len(self.network.points))
 
 
+class _Plan(NamedTuple):
+    """What all stages are laid out from: `sizes` are the training boxes' at unit scale."""
+
+    survey: Survey
+    settings: AutoSettings
+    sizes: np.ndarray
+    turns: np.ndarray
+
+
 def plan_search(
     survey: Survey, settings: AutoSettings, grid_plan: GridPlan
 ) -> tuple[Candidates, list[Course]]:
@@ -64,52 +74,44 @@ def plan_search(
     start = Pose(
         np.zeros((len(factors), dim)), np.stack([reference] * len(factors)), factors[:, None] * size
     )
-    steps = settings.lattice_step * factors * min(_mean_side(size), _MAX_THINNESS * size.min())
+    side = min(planning.mean_side(sizes), _MAX_THINNESS * size.min())
+    steps = settings.lattice_step * factors * side
     wanted = math.radians(settings.turn_radius_deg)
     turns, radius = planning.plan_rotations(
         planning.likely_rotations(survey), wanted, settings.max_turns
     )
+    if dim == 2 and len(turns) >= _MOST_OF_THE_CIRCLE * (whole := math.ceil(math.pi / radius)):
+        turns = turns[0] @ rotations.evenly(dim, whole)
     stretch = min(settings.scale.stretch, float(np.log(sizes).mean(1).std()))
     stretches = np.stack([join_step(dim, 0, 0, k * stretch) for k in (0, -1, 1)])
-    unmoved = Steps(stretches[:1])
-    spaces: list[Space] = [
-        Positions(steps),
-        Orientations(turns),
-        Steps(stretches),
-        unmoved,
-        unmoved,
-    ]
+    spaces: dict[str, Space] = {
+        "scan": Positions(steps),
+        "orientation": Orientations(turns),
+        "scale": Steps(stretches),
+    }
 
-    courses = []
-    for name, space in zip(STAGE_NAMES, spaces, strict=True):
+    plan, courses = _Plan(survey, settings, sizes, turns), []
+    for name in STAGE_NAMES:
         own = getattr(settings, name)
         if name == "orientation":  # coarser turns leave larger errors
             own = dataclasses.replace(own, turn_deg=own.turn_deg * radius / wanted)
-        chunk = _lattice_chunk(survey, grid_plan, steps) if name == "position" else _MAX_CHUNK
-        courses.append(_course(name, space, chunk, own, settings, survey, sizes, turns))
+        chunk = _lattice_chunk(survey, grid_plan, steps) if name == "scan" else _MAX_CHUNK
+        courses.append(_course(name, spaces.get(name, Steps(stretches[:1])), chunk, own, plan))
     return Candidates.from_poses(start), courses
 
 
-def _course(
-    name: str,
-    space: Space,
-    chunk: int,
-    own: StageSettings,
-    settings: AutoSettings,
-    survey: Survey,
-    sizes: np.ndarray,
-    turns: np.ndarray,
-) -> Course:
+def _course(name: str, space: Space, chunk: int, own: StageSettings, plan: _Plan) -> Course:
+    survey, settings, sizes, turns = plan
     size = np.exp(np.log(sizes).mean(0))
-    dim, side = survey.dim, _mean_side(size)
-    scored = join_step(dim, True, name != "position", True)
+    dim, side, is_oriented = survey.dim, planning.mean_side(sizes), name not in STAGE_NAMES[:2]
+    scored = join_step(dim, True, is_oriented, True)
     turn = np.minimum(math.radians(own.turn_deg), planning.turn_limit(survey))
     turn = np.maximum(turn, _MIN_TURN)
     shift = own.shift * np.minimum(side / size, _MAX_THINNESS)
     spread = join_step(dim, shift, turn, own.stretch)
 
     # Before the orientation is known, a landmark has no usual place.
-    places = survey.places[:, :0] if name == "position" else survey.places
+    places = survey.places if is_oriented else survey.places[:, :0]
     landmark_mean = np.nanmean(places, 0)
     reach = np.maximum(0.5, abs(landmark_mean).max(0, initial=0)) + own.margin * side / size
     reads_shear = survey.symmetry.undirected and name in ("refine", "fine")
@@ -141,9 +143,11 @@ def _course(
         settings.weight_decay,
         Augmentation(own.warp, settings.gamma, settings.bias, settings.shear * reads_shear),
         own.points,
+        vote_weight=own.vote_weight,
+        muon=own.optimiser == "muon",
     )
     # The first stages must not lose a rare case; the later ones should know that it is rare.
-    is_early = name in ("position", "orientation")
+    is_early = name in STAGE_NAMES[:3]
     weights = planning.rarity_weights(sizes) if is_early else np.full(len(sizes), 1 / len(sizes))
     lesson = Lesson(spread, scored, turns, settings.view_share, own.far_share, weights)
     return Course(stage, network, lesson, schedule)
@@ -163,8 +167,3 @@ def _lattice_chunk(survey: Survey, grid_plan: GridPlan, steps: np.ndarray) -> in
     views = np.array([g.field_of_view / grid_plan.scale(g.field_of_view) for g in survey.glances])
     sites = (2 * np.rint(views[:, None] / steps[:, None] / 2) + 1).prod(-1).sum(-1)
     return int(min(np.quantile(sites, 0.8), _MAX_CHUNK))
-
-
-def _mean_side(size: np.ndarray) -> float:
-    """Rounded, since it is compiled in: nearly equal training sets then share their programs."""
-    return float(f"{np.exp(np.log(size).mean()):.3g}")

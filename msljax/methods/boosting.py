@@ -13,6 +13,7 @@ from msljax.imaging import GridPlan
 from msljax.imaging.grid import LEVELS
 from msljax.methods import marginal
 from msljax.methods.detector import Detector
+from msljax.methods.planning import mean_side
 from msljax.methods.settings import choice, setting
 from msljax.methods.stagewise import fit_stages
 from msljax.methods.survey import Survey
@@ -119,7 +120,7 @@ def fit_trees(
 
 
 def _pool(own: TreeSettings, size: np.ndarray) -> Haar | Steerable:
-    reach = 0.5 + own.margin * np.exp(np.log(size).mean()) / size
+    reach = 0.5 + own.margin * mean_side(size) / size
     if own.features == "haar":
         return haar_pool(np.random.default_rng(0), _HAAR_POOL, reach, smallest=0.06)
     return steerable_pool(regular_pattern(own.side, reach), own.levels)

@@ -17,6 +17,7 @@ from msljax.geometry import Array, Pose, rotations
 from msljax.geometry.arrays import namespace
 from msljax.imaging import Grid, GridPlan
 from msljax.imaging.grid import LEVELS
+from msljax.methods.planning import mean_side
 from msljax.stages import Candidates, TrainingSet
 
 _SIDE = {2: 16, 3: 8}
@@ -46,7 +47,7 @@ class Template:
         """The template of a training set, with its symmetry."""
         dim, symmetry = data.pose.dim, data.symmetry
         sizes = np.asarray(data.pose.size) / np.asarray(data.grid.scale)[:, None]
-        side = float(f"{np.exp(np.log(sizes).mean()):.3g}")
+        side = mean_side(sizes)
         level = int(np.clip(np.log2(side / _SIDE[dim] / plan.spacing).round(), 0, LEVELS - 1))
         features, shape = Intensities(level, True, side), (_SIDE[dim],) * dim
         points = regular_pattern(_SIDE[dim], np.full(dim, _REACH))

@@ -97,14 +97,10 @@ class Marginal(NamedTuple):
     tolerance: Tolerance
 
 
-def mean_side(survey: Survey) -> float:
-    """The geometric mean of all sides of all training boxes."""
-    return float(np.exp(np.log(survey.pose.size).mean()))
-
-
 def paper_millimetre(survey: Survey) -> float:
     """What stands for the 2009 paper's 1 mm: 1 for objects of 59 to 117, else a power of two."""
-    return float(2.0 ** round(math.log2((survey.whole_side or mean_side(survey)) / _PAPER_SIDE)))
+    side = survey.whole_side or planning.mean_side(survey.pose.size)
+    return float(2.0 ** round(math.log2(side / _PAPER_SIDE)))
 
 
 def _rounded(length: float) -> float:
@@ -119,7 +115,7 @@ def intensity_of(survey: Survey) -> str:
 
 def coarse_spaces(survey: Survey) -> dict[str, Any]:
     """`SpaceSettings` as in the 2015 paper, whose 3 mm step is a tenth of its object's side."""
-    side = mean_side(survey)
+    side = planning.mean_side(survey.pose.size)
     step = _rounded(side / (10 if survey.dim == 3 else 20))
     return {
         "intensity": intensity_of(survey),

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from msljax.errors import InputError
 from msljax.geometry import Pose, rotations
-from msljax.methods.marginal import mean_side
+from msljax.methods.planning import mean_side
 from msljax.methods.survey import Survey
 from msljax.stages import Symmetry
 
@@ -78,7 +78,7 @@ def part_survey(survey: Survey, box: Pose, part: Sequence[int]) -> tuple[Survey,
         landmarks=survey.landmarks[cases][:, list(part)],
         glances=[survey.glances[case] for case in cases.tolist()],
         symmetry=symmetry,
-        whole_side=mean_side(survey),
+        whole_side=mean_side(survey.pose.size),
     )
     return own, cases
 

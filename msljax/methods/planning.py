@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
-from msljax.geometry import rotations
+from msljax.geometry import Array, rotations
 from msljax.imaging import GridPlan
 from msljax.methods.survey import Survey
 
@@ -55,6 +55,11 @@ def sizes_at_unit_scale(survey: Survey, plan: GridPlan) -> Float[np.ndarray, "ca
     """The box sizes, without what the field of view explains."""
     scales = np.array([plan.scale(g.field_of_view) for g in survey.glances])
     return np.asarray(survey.pose.size) / scales[:, None]
+
+
+def mean_side(sizes: Float[Array, "... dim"]) -> float:
+    """The geometric mean. It is compiled in, so it is rounded: like sets then share programs."""
+    return float(f"{np.exp(np.log(sizes).mean()):.3g}")
 
 
 def size_factors(sizes: Float[np.ndarray, "cases dim"], ratio: float) -> Float[np.ndarray, " n"]:

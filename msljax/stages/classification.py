@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from msljax.classifiers import balanced_batches
 from msljax.geometry import Array, Pose
+from msljax.geometry.arrays import host_generator
 from msljax.imaging import Grid
 from msljax.stages import augmentation
 from msljax.stages.candidates import Evaluator
@@ -27,7 +28,7 @@ def balanced_examples(
     The parameters that the tolerance leaves out are varied, which shows the object turned and
     stretched without changing a label.
     """
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    rng = host_generator(key)
     truth, dim = jax.device_get(data.pose), data.pose.dim
     noise = rng.standard_normal((EXAMPLES, *augmentation.noise_shape(dim)), np.float32)
     mirror = np.where(np.arange(dim) == data.symmetry.mirror, -1, 1)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from msljax.geometry import Pose
+from msljax.geometry.arrays import host_generator
 from msljax.imaging import Grid, GridPlan, concatenate, rasterised
 from msljax.stages.examples import TrainingSet
 from msljax.stages.variation import Variation
@@ -29,7 +30,7 @@ def raster_copies(
     """
     assert plan.raster is not None
     raster_plan, data = plan.raster, jax.device_get(data)
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    rng = host_generator(key)
     cases, dim = data.pose.center.shape
 
     def raster(case: int, transform: np.ndarray, gamma: float) -> Grid:

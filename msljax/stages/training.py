@@ -41,6 +41,7 @@ from msljax.stages.stage import Stage, run_stage
 
 _WARM_UP_STEPS = 20
 _VISITS = 4  # to each shard, so that the last steps do not all see the same cases
+_ADAM_B2 = 0.98
 _L1_SMOOTHING = 0.1  # in output units
 
 
@@ -63,6 +64,7 @@ class Schedule:
       pruning: "points", or "filter", in which each filter keeps `points` weights of its own.
       fan_in: if not 0, the first layer's rate is multiplied by the root of this over the number
         of a filter's weights. Thousands of them, moving together, would saturate a sigmoid.
+      muon: the hidden layers' matrices take orthogonalised steps (Muon), not AdamW's.
     """
 
     steps: int
@@ -76,6 +78,7 @@ class Schedule:
     vote_weight: float = 0.5
     pruning: str = "points"
     fan_in: int = 0
+    muon: bool = False
 
 
 def train_network(
@@ -135,6 +138,8 @@ def fit_network(
     ends = np.linspace(0.5, 1, len(counts) + 1)[1:] * schedule.pruning_share * schedule.steps
     bounds, taken = [0, *ends.astype(int).tolist(), schedule.steps], 0
 
+    fresh_state = jax.jit(_optimiser(schedule).init)
+
     def train(variables: Variables, number: int) -> Iterator[Variables]:
         nonlocal network, taken
         points, (begin, stop) = np.asarray(network.points), bounds[number : number + 2]
@@ -143,8 +148,7 @@ def fit_network(
             variables, kept = compacted(variables, dense)
             points = points[kept]
         # The optimiser starts afresh: its moments belong to weights that were since rescaled.
-        like = jax.eval_shape(_optimiser(schedule).init, variables["params"])
-        state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like)
+        state = fresh_state(variables["params"])
         network = dataclasses.replace(network, points=points, variables=variables)
         network, state = jax.device_put((network, state))
         for first in range(begin, stop, chunk):
@@ -202,11 +206,29 @@ def loss(votes: Votes, label: jax.Array, target: jax.Array, vote_weight: float) 
 
 
 def _optimiser(schedule: Schedule) -> optax.GradientTransformation:
-    """AdamW with a rate of 1, whose state starts as zeros; `_take_steps` scales its updates."""
-    return optax.chain(
-        optax.clip_by_global_norm(1.0),
-        optax.adamw(1.0, b2=0.98, weight_decay=schedule.weight_decay),
+    """With a rate of 1; `_take_steps` scales its updates."""
+    decay, clip = schedule.weight_decay, optax.clip_by_global_norm(1.0)
+    if not schedule.muon:
+        return optax.chain(clip, optax.adamw(1.0, b2=_ADAM_B2, weight_decay=decay))
+
+    def matrices(params: optax.Params) -> Any:
+        def axes(path: Any, leaf: Any) -> Any:
+            is_matrix = path[-1].key == "kernel" and getattr(leaf, "ndim", 0) == 2
+            return optax.contrib.MuonDimensionNumbers() if is_matrix else None
+
+        return jax.tree.map_with_path(axes, params, is_leaf=lambda x: not isinstance(x, dict))
+
+    muon = optax.contrib.muon(
+        1.0,
+        ns_steps=4,
+        beta=0.9,
+        weight_decay=decay,
+        adam_b2=_ADAM_B2,
+        adam_weight_decay=decay,
+        muon_weight_dimension_numbers=matrices,
+        consistent_rms=0.3,
     )
+    return optax.chain(clip, muon)
 
 
 @functools.partial(jax.jit, static_argnames=("schedule", "pruning"))
@@ -239,14 +261,14 @@ def _take_steps(
             return loss(votes, batch.label, target, schedule.vote_weight)
 
         def update(*given: Any) -> tuple[optax.Updates, optax.OptState]:
-            updates, state = adamw.update(*given)
+            updates, state = optimiser.update(*given)
             if schedule.fan_in:
                 updates = with_leaf(updates, FIRST_KERNEL, leaf_at(updates, FIRST_KERNEL) * gain)
             return optax.tree.scale(rate, updates), state
 
-        return masked_step(cost, optax.GradientTransformation(adamw.init, update), *carried)
+        return masked_step(cost, optax.GradientTransformation(optimiser.init, update), *carried)
 
-    adamw = _optimiser(schedule)
+    optimiser = _optimiser(schedule)
     if schedule.fan_in:
         gain = (schedule.fan_in / leaf_at(masks, FIRST_KERNEL).sum(0)) ** 0.5
     variables, state = jax.lax.fori_loop(steps[1], steps[2], step, (network.variables, state))

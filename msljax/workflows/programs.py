@@ -1,5 +1,6 @@
 """A model's compiled programs: one for single images, and one for batches over all devices."""
 
+import contextlib
 import dataclasses
 import threading
 from collections.abc import Callable, Sequence
@@ -17,7 +18,15 @@ if TYPE_CHECKING:
     from msljax.methods import Model
 
 _MOST_WASTE = 16  # a program for buffers that much larger still beats compiling another
-_LEAST_BUFFER = {2: 2**17, 3: 2**21}
+# In 2D, an operation is over before another thread has woken up to help with it.
+_ONE_THREAD = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_use_fusion_emitters": False,  # as fast, and compiled sooner
+}
+_LEAST_BUFFER = {2: 2**16, 3: 2**21}
 
 
 def batch_answers(model: "Model", lanes: int) -> Callable[[Sequence[Grid]], jax.Array]:
@@ -69,14 +78,8 @@ class Programs:
 
     def _run(self, shares: Sequence[Sequence[Grid]], batch: int) -> jax.Array:
         """Runs on each device's share of the images."""
-        needed = list(map(max, zip(*([b.size for b in buffers(s)] for s in shares), strict=True)))
-        wanted = (batch, *(self._rounded(size, batch) for size in needed))
-
-        def fits(key: tuple[int, ...]) -> bool:
-            sizes = zip(needed, key[1:], wanted[1:], strict=True)
-            return key[0] == batch and all(a <= b <= _MOST_WASTE * c for a, b, c in sizes)
-
-        key = min(filter(fits, list(self.compiled)), default=wanted)
+        sizes = [[buffer.size for buffer in buffers(share)] for share in shares]
+        key = self._key(batch, [max(own) for own in zip(*sizes, strict=True)])
         grids = _joined([padded(share, key[1:]) for share in shares], batch)
         with self._lock:
             if key not in self.compiled:
@@ -85,16 +88,31 @@ class Programs:
         result: jax.Array = self.compiled[key](grids)
         return result
 
+    def _key(self, batch: int, needed: list[int]) -> tuple[int, ...]:
+        wanted = (batch, *(self._rounded(size, batch) for size in needed))
+        if wanted in self.compiled:
+            return wanted
+
+        def fits(key: tuple[int, ...]) -> bool:
+            sizes = zip(needed, key[1:], wanted[1:], strict=True)
+            return key[0] == batch and all(a <= b <= _MOST_WASTE * c for a, b, c in sizes)
+
+        return min(filter(fits, list(self.compiled)), default=wanted)
+
     def _rounded(self, size: int, batch: int) -> int:
         length = _LEAST_BUFFER[self.dim]
         while length < size * (1 if batch == 1 else 1.25):  # batches vary in size, too
             length *= 4 if batch == 1 else 2
-        return min(length, np.iinfo(np.int32).max)
+        return min(length, 2**31 - 1)
 
     def _compile(self, like: Sequence[Grid], batch: int) -> Any:
         model, lanes = self.model(), batch // jax.local_device_count()
         function = model.answer if batch == 1 else batch_answers(model, lanes)
-        return jax.jit(function).lower(like).compile()
+        lowered = jax.jit(function).lower(like)
+        if jax.default_backend() == "cpu" and model.dim == 2:
+            with contextlib.suppress(jax.errors.JaxRuntimeError):  # XLA renames its options
+                return lowered.compile(_ONE_THREAD)
+        return lowered.compile()
 
 
 def _joined(shares: list[list[Grid]], batch: int) -> Sequence[Grid]:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _FEW = 200  # fewer images do not repay a second compilation
 _LANES = {"cpu": {2: 8, 3: 1}, "accelerator": {2: 256, 3: 32}}
-_HEAVY = 100  # with this many survivors, as in the papers' methods, one image is a large batch
+_HEAVY = 50  # with this many final boxes, as in the papers' methods, one image is a large batch
 _UNIT_REMEDIES = {
     "mm": "the model works in mm and the image has no spacing; give it with --spacing "
     "(in Python, where the image is read or made)",
@@ -35,12 +35,12 @@ class Outline(NamedTuple):
     landmark_names: tuple[str, ...]
     grid_plans: tuple[GridPlan, ...]
     calibration: Calibration | None
-    most_survivors: int
+    final_boxes: int
 
     @classmethod
     def of(cls, model: "Model") -> "Outline":
         """The outline of a model."""
-        most = max(stage.keep for stage in model.detector.stages)
+        most = model.detector.stages[-1].keep
         return cls(
             model.dim, model.unit, model.landmark_names, model.grid_plans, model.calibration, most
         )
@@ -59,7 +59,7 @@ class Outline(NamedTuple):
     def batch_size(self, count: float) -> int:
         """How many images to compute at once, out of `count`."""
         lanes = _LANES["cpu" if jax.default_backend() == "cpu" else "accelerator"][self.dim]
-        if self.most_survivors >= _HEAVY:
+        if self.final_boxes >= _HEAVY:
             lanes = math.ceil(lanes / 16)
         return 1 if count < _FEW else lanes * jax.local_device_count()
 
@@ -74,6 +74,7 @@ class Runner(NamedTuple):
 
 # By detector: the part model and the template that were compiled with it, and the programs.
 _PROGRAMS: MutableMapping[Any, tuple[Any, Programs]] = weakref.WeakKeyDictionary()
+_KNOWN: MutableMapping["Model", tuple[Outline, Programs]] = weakref.WeakKeyDictionary()
 _LOCK = threading.Lock()
 
 
@@ -85,10 +86,16 @@ def runner_of(model: "Model") -> Runner:
     """
     if not hasattr(model, "detector"):
         raise InputError(f"expected a Model, not {type(model).__name__}; use msljax.load(path)")
-    companions = model.part_model, model.template
     with _LOCK:
-        known = _PROGRAMS.get(model.detector)
-        if known is None or known[0] != companions:
-            copy = model.on_host()  # so that the programs do not keep their own key alive
-            known = _PROGRAMS[model.detector] = companions, Programs(model.dim, lambda: copy)
-    return Runner(Outline.of(model), known[1], lambda: model)
+        if model not in _KNOWN:
+            _KNOWN[model] = Outline.of(model), _programs_of(model)
+        return Runner(*_KNOWN[model], lambda: model)
+
+
+def _programs_of(model: "Model") -> Programs:
+    companions = model.part_model, model.template
+    known = _PROGRAMS.get(model.detector)
+    if known is None or known[0] != companions:
+        copy = model.on_host()  # so that the programs do not keep their own key alive
+        known = _PROGRAMS[model.detector] = companions, Programs(model.dim, lambda: copy)
+    return known[1]
