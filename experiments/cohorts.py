@@ -19,7 +19,7 @@ from absl import app, flags, logging
 from scipy import ndimage
 
 import msljax
-from experiments.commands import OPTIONS, command, peer_ms, python
+from experiments.commands import OPTIONS, command, keeping_programs, peer_ms, python
 from msljax.geometry import corner_distance
 from msljax.io.images import image_of
 from msljax.workflows.demo import stored
@@ -68,10 +68,7 @@ def files(scratch: Path) -> None:
             "--overwrite",
             *more,
         )
-        cache = {
-            "JAX_ENABLE_COMPILATION_CACHE": "1",
-            "JAX_COMPILATION_CACHE_DIR": str(scratch / "cache"),
-        }
+        cache = keeping_programs(scratch)
         first, second = (command("detect", scratch / name, *words, **cache) for _ in range(2))
         tenth, peer = command("detect", scratch / name / "0", *words), peer_ms(name) * count / 1e3
         print(f"{count} of {name}: {first}; again, with its compiled programs kept: {second}")

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 from absl import flags
@@ -48,6 +49,11 @@ def python(*words: object, **environment: str) -> Cost:
 def command(*words: object, **environment: str) -> Cost:
     """Runs msljax, without the programs that earlier runs compiled unless that is overridden."""
     return python("-m", "msljax", *words, **{"JAX_ENABLE_COMPILATION_CACHE": "0"} | environment)
+
+
+def keeping_programs(folder: Path) -> dict[str, str]:
+    """The environment in which commands keep their compiled programs below this folder."""
+    return {"JAX_ENABLE_COMPILATION_CACHE": "1", "JAX_COMPILATION_CACHE_DIR": str(folder / "cache")}
 
 
 def peer_ms(name: str, *more: str) -> float:

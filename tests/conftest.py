@@ -3,13 +3,14 @@ import os
 import jax
 import numpy as np
 import pytest
+from quick_settings import SETTINGS
 
 import msljax
 from msljax.cli.main import main
 from msljax.workflows.demo import stored
 from msljax.workflows.phantoms import phantoms
 
-QUICK = {"effort": 0.05}  # enough to find a phantom
+QUICK = SETTINGS["auto"]
 
 
 @pytest.hookimpl(tryfirst=True)
