@@ -6,6 +6,7 @@ from msljax import Image
 from msljax.methods import Calibration
 from msljax.workflows.detection import Answer, judged
 from msljax.workflows.phantoms import phantoms
+from msljax.workflows.runner import Outline
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,8 @@ def test_a_box_that_the_edge_cuts_off_is_marked(model, unseen):
         half = Image(case.image.voxels[:edge], case.image.affine)
         assert msljax.detect(model, half).status == "review"
         sure = Answer(case.pose, np.zeros((3, 2)), np.array(model.calibration.usual))
-        assert [judged(model, case, i, sure).reason for i in (case.image, half)] == ["", "cut_off"]
+        reasons = [judged(Outline.of(model), case, i, sure).reason for i in (case.image, half)]
+        assert reasons == ["", "cut_off"]
 
 
 def test_the_fit_recovers_a_known_chance_and_never_rewards_a_bad_sign(rng):

@@ -6,6 +6,7 @@ from msljax import InputError, Pose
 from msljax.geometry import rotations
 from msljax.methods import Auto, planning
 from msljax.methods.auto_settings import AutoSettings
+from msljax.methods.auto_stages import STAGE_NAMES, plan_search
 from msljax.methods.settings import as_text, flattened, overridden
 from msljax.methods.survey import Glance, survey_of
 
@@ -50,6 +51,17 @@ def test_any_rotation_covers_orientations_that_no_case_has(rng, dim):
     assert len(tried) <= 200
     others = random_poses(rng, 200, dim).rotation
     assert rotations.angle_between(others[:, None], tried).min(1).max() < 1.25 * radius
+
+
+@pytest.mark.parametrize(("span_deg", "is_closed"), [(60, False), (250, True)])
+def test_turns_that_cover_most_of_the_circle_are_searched_all_round(rng, span_deg, is_closed):
+    turns = rotations.from_vector(np.radians(np.linspace(0, span_deg, 50))[:, None])
+    seen = survey(Pose(np.zeros((50, 2)), turns, rng.uniform(40, 50, (50, 2))))
+    settings = Auto().defaults(seen)
+    courses = plan_search(seen, settings, Auto().grid_plan(seen, settings))[1]
+    tried = courses[STAGE_NAMES.index("orientation")].stage.space.rotations
+    opposite = rotations.from_vector(np.radians([180 + span_deg / 2]))
+    assert (rotations.angle_between(opposite, tried).min() < np.radians(19)) == is_closed
 
 
 def test_mirror_pairs_come_from_mean_places(rng):

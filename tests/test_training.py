@@ -26,7 +26,7 @@ def test_a_model_finds_unseen_phantoms(model, tables):
 
 
 def test_the_marginal_stages_end_sparse(model):
-    for name in ("position", "orientation", "scale"):
+    for name in ("scan", "position", "orientation", "scale"):
         points = len(model.stage(name).evaluator.points)
         assert points == model.settings[f"{name}.points"] < model.settings[f"{name}.side"] ** 2
 
@@ -42,12 +42,12 @@ def test_a_resumed_run_with_the_same_seed_gives_the_same_model(model, tables, tm
         options = {"mirror": "y", "settings": QUICK, "checkpoints": tmp_path, "resume": True} | more
         return msljax.train(tables / "train.csv", progress=progress, **options)
 
-    def stop_in_the_third_stage(progress):
+    def stop_in_the_fourth_stage(progress):
         if progress.task == "scale stage":
             raise Stopped
 
     with pytest.raises(Stopped):
-        train(stop_in_the_third_stage)
+        train(stop_in_the_fourth_stage)
     with pytest.raises(InputError, match="other options"):
         train(None, mirror=None)
     with lowering_each_program() as lowered:

@@ -63,11 +63,11 @@ class Image:
     @classmethod
     def from_spacing(cls, voxels: np.ndarray, spacing: Spacing | None) -> "Image":
         """An image on the world's axes from the origin; in pixels if `spacing` is None."""
-        steps = np.atleast_1d(np.asarray(1.0 if spacing is None else spacing, float))
-        dim = voxels.ndim
-        if steps.shape not in ((1,), (dim,)) or not (np.isfinite(steps) & (steps > 0)).all():
+        given, dim = np.asarray(1.0 if spacing is None else spacing, float), voxels.ndim
+        steps = given.ravel().tolist()
+        if given.shape not in ((), (1,), (dim,)) or not all(0 < step < np.inf for step in steps):
             raise InputError(f"spacing is 1 or {dim} positive numbers of mm, not {spacing}")
-        affine = np.diag([*np.broadcast_to(steps, dim), 1.0])
+        affine = np.diag(steps * (dim // len(steps)) + [1.0])
         return cls(voxels, affine, "px" if spacing is None else "mm")
 
     @property
@@ -78,7 +78,7 @@ class Image:
     @property
     def spacing(self) -> np.ndarray:
         """The distance between neighbours along each array axis."""
-        return np.linalg.norm(self.affine[:-1, :-1], axis=0)
+        return np.sqrt(np.square(self.affine[:-1, :-1]).sum(0))
 
     @property
     def field_of_view(self) -> np.ndarray:

@@ -113,6 +113,8 @@ def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Mapping[str, s
 
 
 def _guarded(cell: str) -> str:
+    if cell[:1].isalnum():  # nearly every cell, and faster than the patterns
+        return cell
     return f"'{cell}" if _FORMULA_START.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 

@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import hashlib
+import os
+import stat
 import time
 import warnings
 from collections.abc import Sequence
@@ -27,8 +29,9 @@ _MOST_HELD_BYTES = 2**27  # of crops that wait for a commit
 def _source(case: Case) -> str:
     """Changes when the case's file does, or a file directly in its folder."""
     with contextlib.suppress(OSError):
-        path = Path(str(case.image))
-        states = [file.stat() for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
+        states = [os.stat(path := str(case.image))]  # noqa: PTH116, a Path takes longer to make
+        if stat.S_ISDIR(states[0].st_mode):
+            states = [file.stat() for file in sorted(Path(path).iterdir())]
         marks = case.key, [(state.st_size, state.st_mtime_ns) for state in states]
         return hashlib.sha256(ascii(marks).encode()).hexdigest()[:16]
     return "gone"

@@ -72,7 +72,7 @@ class Opened:
         voxels = self.voxels(frame)
         if voxels.shape[:2] != self.shape[:2]:
             raise InputError(f"its frame {frame} has another shape than its first", "unsupported")
-        return dataclasses.replace(like, voxels=voxels.reshape(self.shape[:dim]))
+        return Image(voxels.reshape(self.shape[:dim]), like.affine, like.unit, like.plane)
 
 
 def check_size(shape: tuple[int, ...]) -> None:
