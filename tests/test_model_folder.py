@@ -101,12 +101,12 @@ def test_own_code_needs_its_recipe_and_the_recipe_must_fit(model, tmp_path):
     detector = dataclasses.replace(model.detector, stages=stages)
     msljax.save(dataclasses.replace(model, detector=detector), path := tmp_path / "own")
 
-    loaded = msljax.load(path, method=Auto({"position": {"trunk": Trunk(4)}}))
-    assert loaded.stage("position").evaluator.trunk == Trunk(4)
+    loaded = msljax.load(path, method=Auto({"scan": {"trunk": Trunk(4)}}))
+    assert loaded.stage("scan").evaluator.trunk == Trunk(4)
     with pytest.raises(InputError, match="method=recipe"):
         msljax.load(path)
     with pytest.raises(InputError, match="shapes"):
-        msljax.load(path, method=Auto({"position": {"trunk": Trunk(5)}}))
+        msljax.load(path, method=Auto({"scan": {"trunk": Trunk(5)}}))
 
 
 def test_format_1_keeps_its_box_and_its_uncalibrated_confidence(model, copy, tables):
@@ -119,3 +119,12 @@ def test_format_1_keeps_its_box_and_its_uncalibrated_confidence(model, copy, tab
     np.testing.assert_allclose(old.pose.corners(), new.pose.corners(), atol=1e-3)
     score = answer_for(runner_of(model), image_of(case)).evidence[1]
     assert old.confidence == pytest.approx(1 / (1 + np.exp(-score)), abs=1e-4)
+
+
+def test_format_2_keeps_its_single_search(model, copy):
+    manifest = json.loads((copy / "model.json").read_text()) | {"format_version": 2}
+    detector = manifest["detector"]
+    del detector["looks"], detector["sure_score"], detector["stages"][0]["space"]["phase"]
+    (copy / "model.json").write_text(json.dumps(manifest | {"checksum": checksum(manifest)}))
+    expected = dataclasses.replace(model.detector, looks=1, sure_score=0.0)
+    assert jax.tree.structure(msljax.load(copy).detector) == jax.tree.structure(expected)

@@ -21,6 +21,7 @@ from msljax.stages import (
     cluster,
     run_stage,
     search,
+    search_until_sure,
 )
 
 
@@ -55,6 +56,18 @@ def test_the_lattice_covers_an_oblique_image(rng, dim):
     gaps = np.linalg.norm(voxels[:, None] - sites, axis=-1)
     assert gaps.min(1).max() < 0.55 * 6 * dim**0.5
     assert gaps.min(0).max() < 0.55 * 6 * dim**0.5
+
+
+@pytest.mark.parametrize(("sure_score", "looks"), [(-99, 1), (-0.1, 2), (1, 4)])
+def test_looks_go_on_between_the_sites_until_one_is_sure(rng, dim, sure_score, looks):
+    grid = prepare(Image(rng.uniform(1, 2, (30,) * dim), np.eye(dim + 1)), GridPlan(1.0))
+    start = unit_start(dim)
+    truth = dataclasses.replace(start.pose[0], center=np.array([3.0, 3, 0])[:dim])
+    stages = [Stage("any", Positions(np.array([6.0])), Oracle(truth), keep=2)]
+    found = jax.jit(lambda grid: search_until_sure(stages, grid, start, 4, sure_score))(grid)
+    assert found.valid.tolist() == [True] * 2 * looks + [False] * 2 * (4 - looks)
+    assert found.score[0] == pytest.approx(-(18**0.5) if looks == 1 else 0, abs=1e-3)
+    assert np.isfinite(cluster(found, 0.1).pose.corners()).all()
 
 
 @pytest.mark.parametrize("chunk", [3, 16, 1000])

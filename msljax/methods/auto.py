@@ -94,4 +94,11 @@ class Auto:
                 yield Progress(f"{stage.name} stage", done / total)
             stages.append(stage)
             yield Progress(f"{stage.name} stage", done / total, finished=stage)
-        return Detector(start, tuple(stages), settings.cluster_radius, survey.symmetry.undirected)
+        return Detector(
+            start,
+            tuple(stages),
+            settings.cluster_radius,
+            survey.symmetry.undirected,
+            looks=settings.looks,
+            sure_score=settings.sure_score,
+        )

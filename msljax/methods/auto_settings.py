@@ -6,6 +6,7 @@ import math
 from msljax.imaging.grid import LEVELS
 from msljax.methods.settings import choice, overridden, setting
 from msljax.stages.examples import EXAMPLES
+from msljax.stages.looks import MOST_LOOKS
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -78,6 +79,8 @@ class AutoSettings:
       max_turns: the radius grows until no more orientations than this are tried.
       view_share: the share of the first two stages' examples that are turned to a random
         orientation among those tried, so that rare ones are learned too.
+      looks: the most searches in an image, each on a lattice between those before.
+      sure_score: a box with this score, a weighted sum of the stages' log odds, ends the looks.
       cluster_radius: survivors within this share of the diagonal are averaged.
       weight_decay: AdamW's.
       gamma: see `Augmentation`.
@@ -99,6 +102,8 @@ class AutoSettings:
     turn_radius_deg: float = setting(18.0, low=1)
     max_turns: int = setting(200, low=1)
     view_share: float = setting(0.5, high=1)
+    looks: int = setting(MOST_LOOKS, low=1, high=MOST_LOOKS)
+    sure_score: float = setting(8.0)
     cluster_radius: float = setting(0.1, low=1e-3)
     weight_decay: float = setting(0.1)
     gamma: float = setting(0.25, high=2)

@@ -7,7 +7,7 @@ from jaxtyping import Float, Int
 
 from msljax.geometry import Array
 from msljax.imaging import Grid
-from msljax.stages import Candidates, Stage, cluster, search
+from msljax.stages import Candidates, Stage, cluster, search, search_until_sure
 
 _STATIC = {"static": True}
 
@@ -23,6 +23,8 @@ class Detector:
       cluster_radius: see `msljax.stages.cluster`.
       undirected: see `msljax.stages.cluster`.
       places: the landmarks' usual places in the box frame, where no stage finds them.
+      looks: the most searches in an image; see `msljax.stages.search_until_sure`.
+      sure_score: the same.
     """
 
     start: Candidates
@@ -30,6 +32,8 @@ class Detector:
     cluster_radius: float = dataclasses.field(metadata=_STATIC)
     undirected: bool = dataclasses.field(metadata=_STATIC)
     places: Float[Array, "landmarks dim"] | None = None
+    looks: int = dataclasses.field(default=1, metadata=_STATIC)
+    sure_score: float = dataclasses.field(default=0.0, metadata=_STATIC)
 
     def __call__(self, grid: Grid) -> Candidates:
         """The one answer, in the working frame."""
@@ -37,7 +41,10 @@ class Detector:
 
     def candidates(self, grid: Grid) -> Candidates:
         """The last stage's survivors."""
-        found = search(self.stages, grid, self.start)[-1]
+        if self.looks == 1:
+            found = search(self.stages, grid, self.start)[-1]
+        else:
+            found = search_until_sure(self.stages, grid, self.start, self.looks, self.sure_score)
         if self.places is None:
             return found
         return dataclasses.replace(found, landmarks=found.pose.from_box(self.places))

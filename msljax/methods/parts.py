@@ -54,9 +54,10 @@ class Part:
         """The part's candidates within its limits from `box`, or anywhere if `is_free`."""
         limits = self.limits + jnp.where(is_free, jnp.array([[-jnp.inf], [jnp.inf]]), 0)
         stages, dim = [], box.dim
+        # Position is known from the first stage on, orientation from its own, then size.
+        turned = 2 if self.detector.stages[0].name == "scan" else 1
         for number, stage in enumerate(self.detector.stages):
-            # Position is known from the first stage on, orientation from the second, then size.
-            known = (dim, dim + rotations.freedom(dim), None)[min(number, 2)]
+            known = (dim, dim + rotations.freedom(dim), None)[np.sign(number - turned) + 1]
             sieves = tuple(
                 dataclasses.replace(s, evaluator=_Limited(s.evaluator, box, limits[:, :known]))
                 for s in stage.sieves

@@ -8,6 +8,7 @@ from msljax.stages.clustering import cluster
 from msljax.stages.copies import raster_copies
 from msljax.stages.examples import Lesson, Shards, Symmetry, TrainingSet
 from msljax.stages.labelling import Samples, Tolerance, draw_samples
+from msljax.stages.looks import search_until_sure
 from msljax.stages.network import Network
 from msljax.stages.sieving import Sieve
 from msljax.stages.spaces import FullSpace, Neighbours, Orientations, Positions, Sizes, Space, Steps
@@ -47,6 +48,7 @@ __all__ = [
     "run_stage",
     "scores_of",
     "search",
+    "search_until_sure",
     "sifted",
     "survivors_of",
     "train_boosted",

@@ -39,10 +39,12 @@ class Positions:
     Attributes:
       steps: for each parent, the distance between its sites.
       counts: for each axis, a fixed number of sites about the origin; 0 covers the image.
+      phase: moves the sites along the image's axes, in steps.
     """
 
     steps: Float[Array, " parents"]
     counts: tuple[int, ...] = dataclasses.field(default=(), metadata={"static": True})
+    phase: Float[Array, " dim"] | None = None
 
     def _lattices(self, grid: Grid) -> tuple[Array, Array, Array]:
         """Unit vectors along the image's axes as rows; each lattice's first site and shape."""
@@ -73,7 +75,8 @@ class Positions:
             rest, along = jnp.divmod(rest, shape[parent, axis])
             site.append(along)
         step = jnp.asarray(self.steps)[parent, None] * grid.scale
-        center = matmul((jnp.stack(site[::-1], -1) + first[parent]) * step, directions)
+        origin = first if self.phase is None else first + self.phase
+        center = matmul((jnp.stack(site[::-1], -1) + origin[parent]) * step, directions)
         return Pose(center, parents.rotation[parent], parents.size[parent] * grid.scale), parent
 
 

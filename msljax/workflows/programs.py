@@ -36,8 +36,12 @@ def batch_answers(model: "Model", lanes: int) -> Callable[[Sequence[Grid]], jax.
         grids = jax.tree.map(lambda leaf: leaf[0], stacked)
         if lanes == 1:
             return model.answer([grid[0] for grid in grids])[None]
-        return jax.vmap(lambda lane: model.answer([grid[lane] for grid in grids]))(
-            jnp.arange(lanes)
+        # Side by side, all lanes would take as many looks as the least sure one.
+        by_turns = model.detector.looks > 1 and jax.default_backend() == "cpu"
+        return jax.lax.map(
+            lambda lane: model.answer([grid[lane] for grid in grids]),
+            jnp.arange(lanes),
+            batch_size=None if by_turns else lanes,
         )
 
     mesh, split = jax.sharding.Mesh(jax.local_devices(), "images"), jax.P("images")
