@@ -14,6 +14,7 @@ from helpers import random_rotations, rows
 
 import msljax
 from msljax.geometry import corner_distance
+from msljax.io.naming import distinct_stems
 
 pytestmark = pytest.mark.usefixtures("loads_at_once")
 
@@ -135,3 +136,10 @@ def test_outputs_that_would_fail_or_destroy_are_refused_first(
     status, _, err = detect("scans", "--output=found.csv", *words.split())
     assert (status, message in err) == (2, True)
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_outputs_of_the_longest_names_still_have_room_for_a_suffix(tmp_path):
+    cases = [msljax.Case(tmp_path / f"{'é' * 125}{last}.png") for last in "ab"]
+    stems = distinct_stems(cases, tmp_path)
+    for stem in stems:
+        (tmp_path / f"{stem}.mrk.json").touch(exist_ok=False)

@@ -10,6 +10,7 @@ import tensorstore
 from helpers import itk_image, oblique_affine
 
 from msljax import Image, InputError, read_image
+from msljax.io.images import files_of
 from msljax.io.inputs import gather_cases
 
 
@@ -114,6 +115,14 @@ def test_a_plain_zarr_array_has_a_spacing_only_if_it_says_so(tmp_path, voxels):
     (store / ".zattrs").write_text(json.dumps({"scale": [3, 2, 0.5], "translation": [0, 0, 9]}))
     np.testing.assert_array_equal(read_image(store).voxels, voxels)
     np.testing.assert_allclose(read_image(store).to_world([1, 1, 1]), [9.5, 2, 3])
+
+
+def test_an_image_s_files_include_its_chunks_or_detached_voxels(tmp_path, voxels):
+    zarr_array(store := tmp_path / "a.zarr", voxels.T, 3)
+    assert store / "c/0/0/0" in files_of(store)
+    for name in ("b.mhd", "c.nhdr"):
+        sitk.WriteImage(sitk.GetImageFromArray(voxels), header := tmp_path / name)
+        assert files_of(header) == [header, header.with_suffix(".raw")]
 
 
 def test_limits_are_checked_on_the_header(tmp_path, voxels):

@@ -26,6 +26,14 @@ def has_own_file(path: Path) -> bool:
     return any(path.name.lower().endswith(suffixes) for suffixes in _BY_NAME)
 
 
+def files_of(path: Path) -> list[Path]:
+    """The files that an image is read from. For a DICOM folder, those of all its series."""
+    if path.is_dir():
+        return sorted(path.rglob("*") if zarr.is_zarr(path) else path.iterdir())
+    is_detached = path.name.lower().endswith(itk.DETACHED_SUFFIXES)
+    return [path, *itk.data_files(path)] if is_detached else [path]
+
+
 def read_image(
     path: PathLike,
     *,

@@ -8,6 +8,8 @@ from pathlib import Path
 from msljax.imaging import Case
 from msljax.io.images import SUFFIXES
 
+_MOST_NAME_BYTES = 230  # of the 255 that file systems allow; a number and a suffix may follow
+
 
 def stem_of(path: Path, root: Path, suffixes: Iterable[str] = SUFFIXES) -> str:
     """The path below `root`, without a known suffix. The root itself goes by its own name."""
@@ -35,14 +37,20 @@ def distinct_stems(cases: Sequence[Case], root: Path) -> list[str]:
 
     Cases that would share one keep their suffix, and if that is not enough, get a number.
     """
-    stems = [case_stem(case, root) for case in cases]
+    stems = [_shortened(case_stem(case, root)) for case in cases]
     counts = collections.Counter(stem.casefold() for stem in stems)
     taken = {stem for stem, count in counts.items() if count == 1}
     for number, case in enumerate(cases):
         if counts[stems[number].casefold()] > 1:
-            stem = case_stem(case, root, ())
+            stem = _shortened(case_stem(case, root, ()))
             while stem.casefold() in taken:
                 stem += f"_{number}"
             stems[number] = stem
             taken.add(stem.casefold())
     return stems
+
+
+def _shortened(stem: str) -> str:
+    while len(os.fsencode(stem.rpartition("/")[2])) > _MOST_NAME_BYTES:
+        stem = stem[:-1]
+    return stem

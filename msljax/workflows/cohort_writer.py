@@ -3,8 +3,6 @@
 import contextlib
 import dataclasses
 import hashlib
-import os
-import stat
 import time
 import warnings
 from collections.abc import Sequence
@@ -15,6 +13,7 @@ from msljax.imaging import Case, Image
 from msljax.imaging.cropping import per_axis
 from msljax.io.crop_store import CropStore
 from msljax.io.files import PathLike, write_whole
+from msljax.io.images import files_of
 from msljax.io.journal import Journal
 from msljax.io.naming import common_root, distinct_stems
 from msljax.io.table_writer import table_row, write_rows
@@ -27,11 +26,9 @@ _MOST_HELD_BYTES = 2**27  # of crops that wait for a commit
 
 
 def _source(case: Case) -> str:
-    """Changes when the case's file does, or a file directly in its folder."""
+    """Changes when a file of the case's image does."""
     with contextlib.suppress(OSError):
-        states = [os.stat(path := str(case.image))]  # noqa: PTH116, a Path takes longer to make
-        if stat.S_ISDIR(states[0].st_mode):
-            states = [file.stat() for file in sorted(Path(path).iterdir())]
+        states = [file.stat() for file in files_of(Path(str(case.image)))]
         marks = case.key, [(state.st_size, state.st_mtime_ns) for state in states]
         return hashlib.sha256(ascii(marks).encode()).hexdigest()[:16]
     return "gone"

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _MOST_WASTE = 16  # a program for buffers that much larger still beats compiling another
 # In 2D, an operation is over before another thread has woken up to help with it.
-_ONE_THREAD = {
+_ONE_THREAD: dict[str, str | bool] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",

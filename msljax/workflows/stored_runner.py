@@ -12,6 +12,7 @@ import pickle
 import platform
 import sys
 from pathlib import Path
+from typing import Any
 
 import jax
 import jaxlib
@@ -65,7 +66,7 @@ def stored_runner(path: PathLike, checksum: str, cache: Path | None) -> Runner:
     return Runner(outline, Programs(outline.dim, lambda: model().on_host(), compiled, keep), model)
 
 
-def _loaded(batch: int, program: tuple) -> jax.stages.Compiled:
+def _loaded(batch: int, program: tuple[bytes, Any, Any]) -> jax.stages.Compiled:
     devices = jax.local_devices()[: 1 if batch == 1 else None]
     return serialize_executable.deserialize_and_load(*program, execution_devices=devices)
 

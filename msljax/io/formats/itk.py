@@ -1,5 +1,6 @@
 """NRRD and MetaImage, through SimpleITK, which gives both in LPS."""
 
+import os
 import re
 import zlib
 from pathlib import Path
@@ -11,6 +12,7 @@ from msljax.errors import InputError
 from msljax.io.formats.opened import RAS_FROM_LPS, Opened, check_size, grey, millimetres
 
 SUFFIXES = (".seg.nrrd", ".seq.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd")
+DETACHED_SUFFIXES = (".nhdr", ".mhd")
 
 _HEADER_BYTES = 2**16
 # SimpleITK gives a spacing of 1 where there is none, and passes over NRRD's units.
@@ -20,6 +22,7 @@ _SPACING = re.compile(
 _UNITS = re.compile(rb"^(?:space )?units:(.*)", re.MULTILINE)
 _FLAT_CINE = re.compile(rb"^kinds: *\S+ +\S+ +time\s*$", re.MULTILINE)
 _ZLIB_DATA = re.compile(rb"CompressedData *= *True.*?ElementDataFile *= *(.+?)\r?\n", re.DOTALL)
+_DATA_FILE = re.compile(rb"^(?:ElementDataFile *=|data ?file:) *(.+?)\s*$", re.MULTILINE)
 _COLOUR = re.compile(rb"^kinds:.*color", re.MULTILINE)
 
 
@@ -63,6 +66,12 @@ def open_itk(path: Path) -> Opened:
     return Opened(
         shape[:3], frames, voxels, RAS_FROM_LPS @ affine if _SPACING.search(text) else None
     )
+
+
+def data_files(header: Path) -> list[Path]:
+    """The file of voxels that a detached header names, if it is there."""
+    named = (header.parent / os.fsdecode(name) for name in _DATA_FILE.findall(header.read_bytes()))
+    return [path for path in named if path.is_file()]
 
 
 def read_header(path: Path) -> Any:
