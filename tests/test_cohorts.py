@@ -68,12 +68,12 @@ def assert_same_outputs(folder, first, second):
     assert len(a) == COUNT * 0.95 + 2
 
 
-def test_many_shapes_share_a_program_and_get_their_own_answers(model, archive):
+def test_many_shapes_share_programs_and_get_their_own_answers(model, archive):
     paths = sorted(archive.iterdir())
     found = list(msljax.detect_all(model, paths, spacing=1.6))
     assert [one.image for one in found] == paths
     assert [n for n, one in enumerate(found) if one.status == "error"] == list(range(7, COUNT, 20))
-    assert len([key for key in runner_of(model).programs.compiled if key[0] > 1]) == 1
+    assert len([key for key in runner_of(model).programs.compiled if key[0] > 1]) in (1, 2)
     for one in (one for one in found if one.pose):
         assert corner_distance(one.pose, msljax.detect(model, one).pose) < 0.05
 

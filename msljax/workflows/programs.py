@@ -58,12 +58,14 @@ class Programs:
         passing them on every call is a visible cost in 2D.
       compiled: by batch size and buffer lengths.
       on_compiled: called after each compilation.
+      name: of the programs. JAX's own cache tells them apart by it.
     """
 
     dim: int
     model: Callable[[], "Model"]
     compiled: dict[tuple[int, ...], Any] = dataclasses.field(default_factory=dict)
     on_compiled: Callable[[], None] = lambda: None
+    name: str = "answer"
     _lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
 
     def __call__(
@@ -111,7 +113,11 @@ class Programs:
 
     def _compile(self, like: Sequence[Grid], batch: int) -> Any:
         model, lanes = self.model(), batch // jax.local_device_count()
-        function = model.answer if batch == 1 else batch_answers(model, lanes)
+
+        def function(grids: Sequence[Grid]) -> jax.Array:
+            return (model.answer if batch == 1 else batch_answers(model, lanes))(grids)
+
+        function.__name__ = self.name
         lowered = jax.jit(function).lower(like)
         if jax.default_backend() == "cpu" and model.dim == 2:
             with contextlib.suppress(jax.errors.JaxRuntimeError):  # XLA renames its options

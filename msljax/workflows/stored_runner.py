@@ -11,6 +11,7 @@ import os
 import pickle
 import platform
 import sys
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,10 @@ def stored_runner(path: PathLike, checksum: str, cache: Path | None) -> Runner:
             for old in sorted(cache.glob("*.programs"), key=os.path.getmtime)[:-_MOST_FILES]:
                 old.unlink()
 
-    return Runner(outline, Programs(outline.dim, lambda: model().on_host(), compiled, keep), model)
+    # A program that came out of JAX's cache would be serialised without its machine code.
+    unknown = f"answer_{uuid.uuid4().hex}"
+    programs = Programs(outline.dim, lambda: model().on_host(), compiled, keep, unknown)
+    return Runner(outline, programs, model)
 
 
 def _loaded(batch: int, program: tuple[bytes, Any, Any]) -> jax.stages.Compiled:
