@@ -174,6 +174,20 @@ def test_resuming_retries_errors_and_refuses_changes(run, model, model_folder, t
     assert len(rows(tmp_path / "found.csv")) == 3
 
 
+def test_resuming_redoes_an_image_whose_files_cannot_be_listed(run, model_folder, tmp_path):
+    voxels = phantoms(1, max_turn_deg=20)[0].image.voxels
+    (tmp_path / "s0.raw").write_bytes(voxels.T.tobytes())
+    (tmp_path / "a.mhd").write_text(
+        "NDims = 3\nDimSize = 150 130 1\nElementSpacing = 1.6 1.6 1\nElementType = MET_UCHAR\n"
+        "ElementDataFile = LIST\ns0.raw\n"
+    )
+    words = "detect", "a.mhd", f"--model={model_folder}", "--output=found.csv", "--resume"
+    assert run(*words)[0] == 0
+    (tmp_path / "s0.raw").write_bytes(bytes(voxels.size))
+    assert run(*words)[0] == 0
+    assert rows(tmp_path / "found.csv")[0]["status"] == "absent"
+
+
 SHARDED = """
 import sys, jax, msljax
 from pathlib import Path

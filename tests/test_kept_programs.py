@@ -44,7 +44,9 @@ def test_a_second_run_loads_no_model_unless_something_changed(detect, model, tmp
 
     (kept,) = tmp_path.rglob("*.programs")
     assert kept.parent.parent.stat().st_mode & 0o077 == 0
-    kept.write_bytes(kept.read_bytes()[:-1000])
+    content = bytearray(kept.read_bytes())
+    content[len(content) // 2] ^= 1
+    kept.write_bytes(content)
     assert detect(folder) == (table, True)
 
     renamed = dataclasses.replace(model, landmark_names=("tip", "left", "right"))

@@ -39,7 +39,7 @@ class Journal:
         if changed := [name for name in identity if identity[name] != self["identity"].get(name)]:
             raise InputError(
                 f"{what} was begun with {' and '.join(changed)}, so it cannot be resumed; "
-                "leave out --resume to start again"
+                "to start again, leave out --resume, and add --overwrite if need be"
             )
 
     def record(self, number: int, source: str, cells: Mapping[str, str]) -> None:

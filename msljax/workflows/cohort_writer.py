@@ -26,12 +26,12 @@ _MOST_HELD_BYTES = 2**27  # of crops that wait for a commit
 
 
 def _source(case: Case) -> str:
-    """Changes when a file of the case's image does."""
+    """Changes when a file of the case's image does. Empty if that cannot be told."""
     with contextlib.suppress(OSError):
         states = [file.stat() for file in files_of(Path(str(case.image)))]
         marks = case.key, [(state.st_size, state.st_mtime_ns) for state in states]
         return hashlib.sha256(ascii(marks).encode()).hexdigest()[:16]
-    return "gone"
+    return ""
 
 
 def digest_of(path: Path) -> str | None:
@@ -68,7 +68,8 @@ class Writer:
 
     def has(self, number: int) -> bool:
         """Whether an earlier run did the row, from the same file, and its crop is still there."""
-        row = self.journal.row(number, _source(self.cases[number]))
+        source = _source(self.cases[number])
+        row = self.journal.row(number, source) if source else None
         if row is None or (self.store and self.store.is_new):
             return False
         return bool(self.store or not row.get("crop") or (self.folder / row["crop"]).exists())

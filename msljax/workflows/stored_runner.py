@@ -6,6 +6,7 @@ the search would still take five times as long as everything else.
 
 import contextlib
 import functools
+import gzip
 import hashlib
 import os
 import pickle
@@ -50,19 +51,21 @@ def stored_runner(path: PathLike, checksum: str, cache: Path | None) -> Runner:
         return runner_of(model())
     file = cache / f"{_fingerprint(checksum)}.programs"
     try:
-        outline, stored = pickle.loads(file.read_bytes())
+        outline, stored = pickle.loads(gzip.decompress(file.read_bytes()))
         compiled = {key: _loaded(key[0], program) for key, program in stored.items()}
-        file.touch()
     except Exception:  # missing or damaged in whatever way: compile anew
         outline, stored, compiled = Outline.of(model()), {}, {}
+    with contextlib.suppress(OSError):  # it may be missing, or read-only
+        os.utime(file)
 
     def keep() -> None:
         with contextlib.suppress(OSError, ValueError):  # no room, or a backend that cannot
             for key in compiled.keys() - stored.keys():
                 stored[key] = serialize_executable.serialize(compiled[key])
-            write_whole(file, pickle.dumps((outline, stored)))
-            for old in sorted(cache.glob("*.programs"), key=os.path.getmtime)[:-_MOST_FILES]:
-                old.unlink()
+            write_whole(file, gzip.compress(pickle.dumps((outline, stored)), 0))  # for its CRC
+            oldest = sorted(cache.glob("*.programs"), key=os.path.getmtime)[:-_MOST_FILES]
+            for useless in (*oldest, *cache.glob(f"jit_{unknown}-*")):
+                useless.unlink()
 
     # A program that came out of JAX's cache would be serialised without its machine code.
     unknown = f"answer_{uuid.uuid4().hex}"

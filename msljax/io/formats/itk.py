@@ -69,9 +69,8 @@ def open_itk(path: Path) -> Opened:
 
 
 def data_files(header: Path) -> list[Path]:
-    """The file of voxels that a detached header names, if it is there."""
-    named = (header.parent / os.fsdecode(name) for name in _DATA_FILE.findall(header.read_bytes()))
-    return [path for path in named if path.is_file()]
+    """The file of voxels that a detached header names. For a list or a pattern, no real file."""
+    return [header.parent / os.fsdecode(name) for name in _DATA_FILE.findall(header.read_bytes())]
 
 
 def read_header(path: Path) -> Any:
