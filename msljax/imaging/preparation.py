@@ -15,7 +15,7 @@ from msljax.errors import InputError
 from msljax.imaging.grid import LEVELS, WHITE, Grid, packed
 from msljax.imaging.image import Image
 from msljax.imaging.raster import RasterPlan, rasterised
-from msljax.imaging.voxels import block_means, block_sums, content, finite
+from msljax.imaging.voxels import block_means, block_sums, content, finite, forwards
 
 MAX_WORKING_VOXELS = 2**30
 """This keeps a grid within an int32 index, and a search within seconds."""
@@ -98,9 +98,10 @@ def prepare(
     gain = WHITE / (high - low)
     is_small = voxels.dtype == np.uint8 and bins <= 2**8 and 0 <= low <= WHITE
     sums = block_sums(voxels, layout.factors[0], low, np.uint16 if is_small else np.float32)
-    level = np.multiply(sums, gain / bins, dtype=np.float32)
+    flips = forwards(sums)
+    level = np.multiply(sums[flips], gain / bins, dtype=np.float32)
     level -= low * gain - 0.5
-    levels = [level.clip(0, WHITE, out=level).astype(np.uint8)]
+    levels = [level.clip(0, WHITE, out=level).astype(np.uint8)[flips]]
     for factors in layout.factors[1:]:
         levels.append(block_means(levels[-1], factors))
 

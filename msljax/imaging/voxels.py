@@ -22,13 +22,14 @@ def finite(voxels: np.ndarray) -> np.ndarray:
 
 def content(voxels: np.ndarray, low: float) -> tuple[list[int], list[int]]:
     """The index range of the voxels above `low`. All others read as 0, like the outside."""
-    axes = _slowest_first(voxels)
+    flips = forwards(voxels)
+    axes, voxels = _slowest_first(voxels), voxels[flips]
     # Two passes over the voxels, both in memory order, give every axis's profile.
     projection, first, stop = np.maximum.reduce(voxels, axes[0], keepdims=True), [], []
     for axis in range(voxels.ndim):
         others = tuple(other for other in axes if other != axis)
         profile = np.maximum.reduce(voxels if axis == axes[0] else projection, others)
-        if not (used := (profile > low).nonzero()[0]).size:
+        if not (used := (profile[flips[axis]] > low).nonzero()[0]).size:
             raise InputError(f"the image is blank: no value is above {low:g}", "blank")
         first.append(int(used[0]))
         stop.append(int(used[-1]) + 1)
@@ -58,6 +59,11 @@ def block_means(voxels: np.ndarray, factors: list[int]) -> np.ndarray:
     """The next pyramid level of 8-bit voxels."""
     count = math.prod(factors)
     return (block_sums(voxels, factors, 0, np.uint16) + count // 2) // count
+
+
+def forwards(voxels: np.ndarray) -> tuple[slice, ...]:
+    """Reverses the axes that run backwards in memory, where NumPy is several times as slow."""
+    return tuple(slice(None, None, -1 if stride < 0 else 1) for stride in voxels.strides)
 
 
 def _slowest_first(voxels: np.ndarray) -> list[int]:

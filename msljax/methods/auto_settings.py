@@ -157,12 +157,12 @@ _IN_3D = {
     },
     "refine": {
         "side": 16, "margin": 0.2, "patch": 4, "joint": 128, "stretch": 0.09, "steps": 6000,
-        "batch": 32, "keep": 4, "passes": 2,
+        "batch": 32, "passes": 2,
     },
     "fine": {
         "side": 21, "margin": 0.17, "patch": 6, "stride": 3, "widths": (64, 48), "shift": 0.055,
         "turn_deg": 6, "stretch": 0.09, "warp": 0.1, "steps": 5000, "batch": 16,
-        "vote_weight": 0.5, "keep": 4, "passes": 3,
+        "vote_weight": 0.5, "passes": 2,
     },
 }  # fmt: skip
 
@@ -181,6 +181,8 @@ _ANY_ROTATION = {
         "position": {"widths": (256, 128, 64), "points": 384, "steps": 8000, "keep": 12},
         "orientation": {"widths": (256, 128), "steps": 8000, "keep": 24},
         "scale": {"turn_deg": 10, "keep": 6},
+        "refine": {"keep": 4},
+        "fine": {"keep": 4, "passes": 3},
     },
 }
 
