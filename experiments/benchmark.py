@@ -68,7 +68,7 @@ def measure(name: str) -> None:
     rounds = [[peer_ms(name), *(detect_ms(m, images) for m in models)] for _ in range(_ROUNDS)]
     peer_time, *times = np.median(rounds, axis=0)
     rows.append(row("ms for an image", times, peer_time))
-    for index, title in enumerate((f"training on {runs[0].cores} cores, s", "training, GB")):
+    for index, title in enumerate((f"training, s (cores: {runs[0].cores})", "training, GB")):
         costs = [run.training[index] for run in runs]
         rows.append(row(title, costs, peer_cost[index] if peer_cost else None))
     print_table([name, "msljax", "each seed", "peer", "ratio"], rows)

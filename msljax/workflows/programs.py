@@ -17,8 +17,11 @@ from msljax.imaging.grid import buffers, padded
 if TYPE_CHECKING:
     from msljax.methods import Model
 
+HEAVY = 50
+"""With this many final boxes, as in the papers' methods, one image is a large batch."""
+
 _MOST_WASTE = 16  # a program for buffers that much larger still beats compiling another
-# In 2D, an operation is over before another thread has woken up to help with it.
+# In a lighter model, an operation is over before another thread has woken up to help with it.
 _ONE_THREAD: dict[str, str | bool] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_multi_thread_eigen": False,
@@ -119,7 +122,7 @@ class Programs:
 
         function.__name__ = self.name
         lowered = jax.jit(function).lower(like)
-        if jax.default_backend() == "cpu" and model.dim == 2:
+        if jax.default_backend() == "cpu" and model.detector.stages[-1].keep < HEAVY:
             with contextlib.suppress(jax.errors.JaxRuntimeError):  # XLA renames its options
                 return lowered.compile(_ONE_THREAD)
         return lowered.compile()

@@ -11,14 +11,13 @@ import jax
 from msljax.confidence import Calibration
 from msljax.errors import InputError
 from msljax.imaging import Grid, GridPlan, Image, Unit, prepare
-from msljax.workflows.programs import Programs
+from msljax.workflows.programs import HEAVY, Programs
 
 if TYPE_CHECKING:
     from msljax.methods import Model
 
 _FEW = 200  # fewer images do not repay a second compilation
 _LANES = {"cpu": {2: 8, 3: 1}, "accelerator": {2: 256, 3: 32}}
-_HEAVY = 50  # with this many final boxes, as in the papers' methods, one image is a large batch
 _UNIT_REMEDIES = {
     "mm": "the model works in mm and the image has no spacing; give it with --spacing "
     "(in Python, where the image is read or made)",
@@ -59,7 +58,7 @@ class Outline(NamedTuple):
     def batch_size(self, count: float) -> int:
         """How many images to compute at once, out of `count`."""
         lanes = _LANES["cpu" if jax.default_backend() == "cpu" else "accelerator"][self.dim]
-        if self.final_boxes >= _HEAVY:
+        if self.final_boxes >= HEAVY:
             lanes = math.ceil(lanes / 16)
         return 1 if count < _FEW else lanes * jax.local_device_count()
 
