@@ -22,7 +22,7 @@ from msljax.io.images import image_of
 SEEDS = flags.DEFINE_list("seeds", ["0", "1", "2"], "The training seeds, which are averaged.")
 ANY_ROTATION = flags.DEFINE_bool("any_rotation", False, "Train so, and test on turned scans.")
 
-_ROUNDS = 3
+_ROUNDS = 5
 
 
 def storage_gap(model: msljax.Model, image: msljax.Image) -> float:

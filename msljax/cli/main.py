@@ -1,5 +1,6 @@
 """Dispatches to a command, and turns a user's mistake into one message and an exit status."""
 
+import gc
 import importlib
 import sys
 import textwrap
@@ -16,11 +17,14 @@ COMMANDS = ("demo", "label", "train", "detect", "evaluate", "report", "info")
 
 _HELP = {"-h", "-help", "--help", "--helpfull"}
 _FAILED, _INTERRUPTED = 2, 130
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # with the usual 700, a tenth of the start-up goes on them
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 if all was done, 1 if some rows are errors, and 2 if nothing could be done."""
     words = list(sys.argv[1:] if argv is None else argv)
+    if argv is None:  # the process is ours
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if words == ["--version"]:
         print(f"msljax {msljax.__version__}")
         return 0

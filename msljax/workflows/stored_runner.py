@@ -13,6 +13,7 @@ import pickle
 import platform
 import sys
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -52,9 +53,9 @@ def stored_runner(path: PathLike, checksum: str, cache: Path | None) -> Runner:
     file = cache / f"{_fingerprint(checksum)}.programs"
     try:
         outline, stored = pickle.loads(gzip.decompress(file.read_bytes()))
-        compiled = {key: _loaded(key[0], program) for key, program in stored.items()}
     except Exception:  # missing or damaged in whatever way: compile anew
-        outline, stored, compiled = Outline.of(model()), {}, {}
+        outline, stored = Outline.of(model()), {}
+    compiled: dict[Any, Any] = {key: _on_demand(key[0], own) for key, own in stored.items()}
     with contextlib.suppress(OSError):  # it may be missing, or read-only
         os.utime(file)
 
@@ -73,9 +74,13 @@ def stored_runner(path: PathLike, checksum: str, cache: Path | None) -> Runner:
     return Runner(outline, programs, model)
 
 
-def _loaded(batch: int, program: tuple[bytes, Any, Any]) -> jax.stages.Compiled:
-    devices = jax.local_devices()[: 1 if batch == 1 else None]
-    return serialize_executable.deserialize_and_load(*program, execution_devices=devices)
+def _on_demand(batch: int, program: tuple[bytes, Any, Any]) -> Callable[[Any], jax.Array]:
+    @functools.cache
+    def loaded() -> jax.stages.Compiled:
+        devices = jax.local_devices()[: 1 if batch == 1 else None]
+        return serialize_executable.deserialize_and_load(*program, execution_devices=devices)
+
+    return lambda grids: loaded()(grids)
 
 
 def _fingerprint(checksum: str) -> str:
