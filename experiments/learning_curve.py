@@ -33,7 +33,7 @@ def main(_: list[str]) -> None:
         if sets.PEER.value:
             peer = sets.peer_errors(name)[0]["corner"]["mean"]
             axes.axhline(peer, color="grey", linestyle="--", label="the peer, on all cases")
-        axes.set(title=name, xlabel="training cases", ylim=(0, None))
+        axes.set(title=name, xlabel="training cases", ylim=(0, 1.1 * axes.get_ylim()[1]))
         ticks = [count for count in counts if count < 0.7 * cases[-1]] + cases[-1:]
         axes.set_xticks(ticks, map(str, ticks))
         axes.minorticks_off()
