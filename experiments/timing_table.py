@@ -21,6 +21,7 @@ from experiments.commands import command, keeping_programs, python
 from experiments.printing import print_table
 from experiments.timing_inputs import CASES, FORMATS, VOXELS, write_inputs
 from msljax.io.images import image_of
+from msljax.methods.settings import as_text
 from tests.quick_settings import SETTINGS
 
 OUTPUT = flags.DEFINE_string("output", "runs/timing", "For inputs and models, which are reused.")
@@ -57,7 +58,7 @@ def as_flags(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
         if isinstance(value, Mapping):
             yield from as_flags(value, f"{prefix}{name}.")
         else:
-            yield f"--set={prefix}{name}={str(value).strip('()').replace(' ', '')}"
+            yield f"--set={prefix}{name}={as_text(value)}"
 
 
 def training_row(folder: Path, method: str, dim: int) -> Row:

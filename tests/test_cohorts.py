@@ -27,11 +27,16 @@ COUNT = 240
 
 @pytest.fixture(scope="module")
 def archive(tmp_path_factory):
-    """Pictures of many shapes, of which one in twenty is unreadable."""
+    """Pictures of many shapes, of which one in twenty is unreadable.
+
+    Their batches all fall between two of the buffer sizes that programs are compiled for.
+    """
     folder, cases = tmp_path_factory.mktemp("archive"), phantoms(8, seed=3, max_turn_deg=40)
     for number in range(COUNT):
         voxels = np.pad(
-            cases[number % 8].image.voxels, ((0, number % 16), (0, number // 16)), "reflect"
+            cases[number % 8].image.voxels,
+            ((0, 20 + number % 16), (0, 20 + number // 16)),
+            "reflect",
         )
         PIL.Image.fromarray(voxels.T).save(folder / f"{number:03}.png")
         if number % 20 == 7:
@@ -68,12 +73,12 @@ def assert_same_outputs(folder, first, second):
     assert len(a) == COUNT * 0.95 + 2
 
 
-def test_many_shapes_share_programs_and_get_their_own_answers(model, archive):
+def test_many_shapes_share_a_program_and_get_their_own_answers(model, archive):
     paths = sorted(archive.iterdir())
     found = list(msljax.detect_all(model, paths, spacing=1.6))
     assert [one.image for one in found] == paths
     assert [n for n, one in enumerate(found) if one.status == "error"] == list(range(7, COUNT, 20))
-    assert len([key for key in runner_of(model).programs.compiled if key[0] > 1]) in (1, 2)
+    assert len([key for key in runner_of(model).programs.compiled if key[0] > 1]) == 1
     for one in (one for one in found if one.pose):
         assert corner_distance(one.pose, msljax.detect(model, one).pose) < 0.05
 

@@ -17,7 +17,7 @@ COMMANDS = ("demo", "label", "train", "detect", "evaluate", "report", "info")
 
 _HELP = {"-h", "-help", "--help", "--helpfull"}
 _FAILED, _INTERRUPTED = 2, 130
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # with the usual 700, a tenth of the start-up goes on them
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # importing JAX makes many objects and little garbage
 
 
 def main(argv: Sequence[str] | None = None) -> int:

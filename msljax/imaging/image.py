@@ -78,7 +78,7 @@ class Image:
     @property
     def spacing(self) -> np.ndarray:
         """The distance between neighbours along each array axis."""
-        return np.sqrt(np.square(self.affine[:-1, :-1]).sum(0))
+        return np.linalg.norm(self.affine[:-1, :-1], axis=0)
 
     @property
     def field_of_view(self) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Reading an image in any of the formats."""
 
 import contextlib
-import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -91,7 +90,7 @@ def image_of(case: Case) -> Image:
 @contextlib.contextmanager
 def opened(given: PathLike, series: str | None = None) -> Iterator[Opened]:
     """An image's header. Whatever goes wrong inside becomes an `InputError` that names the file."""
-    path = given if isinstance(given, Path) else Path(given)
+    path = Path(given)
     try:
         with contextlib.closing(_open(path, series)) as file:
             yield file
@@ -104,14 +103,11 @@ def opened(given: PathLike, series: str | None = None) -> Iterator[Opened]:
 
 
 def _open(path: Path, series: str | None) -> Opened:
-    try:
-        state = path.stat()
-    except (OSError, ValueError) as error:
-        cause = "no permission" if isinstance(error, PermissionError) else "no such file"
-        raise InputError(f"{cause}; check the path", "missing") from None
-    if stat.S_ISDIR(state.st_mode):
+    if not path.exists():
+        raise InputError("no such file; check the path", "missing")
+    if path.is_dir():
         return zarr.open_zarr(path) if zarr.is_zarr(path) else dicom.open_folder(path, series)
-    if not state.st_size:
+    if not path.stat().st_size:
         raise InputError("the file is empty; export or copy it again", "unreadable")
     for suffixes, open_format in _BY_NAME.items():
         if path.name.lower().endswith(suffixes):

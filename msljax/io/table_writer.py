@@ -86,7 +86,7 @@ def _numbers(titles: list[str], values: np.ndarray) -> dict[str, str]:
 
 def _relative(file: PathLike, folder: Path) -> str:
     # The file itself may be a link, whose name the user knows it by; only its folder is resolved.
-    parent, name = os.path.split((file if isinstance(file, Path) else Path(file)).absolute())
+    parent, name = os.path.split(Path(file).absolute())
     text = _relative_folder(parent, folder) + name
     # With "./" in front, a spreadsheet sees no formula and every program still finds the file.
     return text if text[0].isalnum() or text[0] in "./_" else f"./{text}"
