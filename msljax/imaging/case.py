@@ -25,6 +25,7 @@ class Case:
       series: which series of a folder.
       frame: which frame of a cine, from 0.
       status: "" for a label, or what detection said. Only "" and "ok" are trained on.
+      undirected: the box has no direction, so any naming of its axes is the same box.
       columns: the row's other cells, which pass through to the tables written from it.
     """
 
@@ -37,6 +38,7 @@ class Case:
     series: str | None = None
     frame: int | None = None
     status: str = ""
+    undirected: bool = False
     columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -49,11 +51,16 @@ class Case:
         labelled = {name: point for name, point in points.items() if np.isfinite(point).all()}
         object.__setattr__(self, "landmarks", labelled)
 
-    @functools.cached_property
+    @property
     def key(self) -> tuple[int | str, str | None, int]:
         """What identifies a row: its image, series and frame."""
-        image = id(self.image) if isinstance(self.image, Image) else os.path.realpath(self.image)
+        image = id(self.image) if isinstance(self.image, Image) else self._real_path
         return image, self.series, self.frame or 0
+
+    @functools.cached_property
+    def _real_path(self) -> str:
+        assert not isinstance(self.image, Image)
+        return os.path.realpath(self.image)
 
     @property
     def name(self) -> str:

@@ -115,6 +115,7 @@ def _result(model: Outline, case: Case, **answer: Any) -> Detection:
         series=case.series,
         frame=case.frame,
         columns=case.columns,
+        undirected=model.undirected,
         unit=model.unit,
         dim=model.dim,
         landmark_names=model.landmark_names,

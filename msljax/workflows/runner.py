@@ -35,14 +35,14 @@ class Outline(NamedTuple):
     grid_plans: tuple[GridPlan, ...]
     calibration: Calibration | None
     final_boxes: int
+    undirected: bool
 
     @classmethod
     def of(cls, model: "Model") -> "Outline":
         """The outline of a model."""
         most = model.detector.stages[-1].keep
-        return cls(
-            model.dim, model.unit, model.landmark_names, model.grid_plans, model.calibration, most
-        )
+        facts = model.dim, model.unit, model.landmark_names, model.grid_plans, model.calibration
+        return cls(*facts, most, model.detector.undirected)
 
     def grids(self, image: Image) -> Sequence[Grid]:
         """The working grids, or an `InputError` if the image is blank or does not suit."""
