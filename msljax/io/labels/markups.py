@@ -67,8 +67,20 @@ def read_markups(path: Path, image: Image) -> Markups:
     return found
 
 
-def markups_text(image: Image, pose: Pose, landmarks: Mapping[str, np.ndarray]) -> str:
-    """A `.mrk.json` file with the box as an ROI and the landmarks as points, in LPS."""
+def markups_text(
+    image: Image,
+    pose: Pose,
+    landmarks: Mapping[str, np.ndarray],
+    *,
+    status: str = "",
+    reason: str = "",
+) -> str:
+    """A `.mrk.json` file with the box as an ROI and the landmarks as points, in LPS.
+
+    A detection's status, unless it is "ok", goes into the description of the ROI's control point,
+    since Slicer drops the fields that its schema lacks. The description also records the box, so
+    that `read_markups` can tell whether someone has corrected it.
+    """
     matrix, dim = np.diag([*_LPS, 1]) @ image.patient_from_world, image.dim
     axes = np.eye(3)
     axes[:dim, :dim] = pose.rotation
@@ -83,18 +95,28 @@ def markups_text(image: Image, pose: Pose, landmarks: Mapping[str, np.ndarray]) 
         }
 
     common = {"coordinateSystem": "LPS", "coordinateUnits": "mm", "locked": False}
-    roi = {
+    roi: dict[str, Any] = {
         "roiType": "Box",
         "center": box.center.tolist(),
         "orientation": box.rotation.ravel().tolist(),
         "size": box.size.tolist(),
         "controlPoints": [point("box", box.center)],
     }
+    if status not in ("", "ok"):
+        roi["controlPoints"][0]["description"] = _verdict_text(status, reason, box)
     points = [point(n, matrix[:3] @ [*np.r_[p, 0][:3], 1]) for n, p in landmarks.items()]
     entries = [{"type": "ROI", "name": "box", **common, **roi}]
     if points:
         entries.append({"type": "Fiducial", "name": "landmarks", **common, "controlPoints": points})
     return json.dumps({"@schema": _SCHEMA, "markups": entries}, indent=1)
+
+
+def _verdict_text(status: str, reason: str, box: Pose) -> str:
+    numbers = " ".join(f"{n:.3f}" for n in np.r_[box.center, (box.rotation * box.size).ravel()])
+    return (
+        f"msljax: {status} ({reason}). Correct the box, or delete this text to accept it. "
+        f"Detected at: {numbers}"
+    )
 
 
 def _moved(
