@@ -11,6 +11,9 @@ from msljax.errors import InputError
 from msljax.geometry import Pose
 from msljax.imaging.image import Image, Spacing, Unit
 
+DOUBTFUL = "the axes are doubtful; check their direction"
+"""What `label` writes into the `note` column of a case whose axes a person should check."""
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Case:
