@@ -1,7 +1,9 @@
 """Reading an image in any of the formats."""
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msljax.errors import InputError
@@ -52,11 +54,15 @@ def read_image(
       InputError: the file is missing, unreadable or too large, or the frame is not in it.
     """
     with opened(path, series) as file:
-        if frame is None and file.frames > 1:
-            raise InputError(f"it has {file.frames} frames; say which one in `frame`")
-        if not 0 <= (frame or 0) < file.frames:
-            raise InputError(f"it has frames 0 to {file.frames - 1}, but no frame {frame}")
-        return file.image(frame or 0, spacing)
+        return _frame(file, frame, spacing)
+
+
+def _frame(file: Opened, frame: int | None, spacing: Spacing | None) -> Image:
+    if frame is None and file.frames > 1:
+        raise InputError(f"it has {file.frames} frames; say which one in `frame`")
+    if not 0 <= (frame or 0) < file.frames:
+        raise InputError(f"it has frames 0 to {file.frames - 1}, but no frame {frame}")
+    return file.image(frame or 0, spacing)
 
 
 def frame_count(path: PathLike, series: str | None = None) -> int:
@@ -87,16 +93,60 @@ def image_of(case: Case) -> Image:
     return read_image(case.image, series=case.series, frame=case.frame, spacing=case.spacing)
 
 
+def images_of(cases: Iterable[Case]) -> Iterator[Image | InputError]:
+    """Each case's image in order, or the error that reading it raises.
+
+    Consecutive cases of one file and series share one opening of it.
+    """
+    for _, run in itertools.groupby(cases, source_of):
+        with contextlib.ExitStack() as closing:
+            file: Opened | InputError | None = None
+            for case in run:
+                if isinstance(case.image, Image):
+                    yield case.image
+                    continue
+                try:
+                    file = file or closing.enter_context(opened(case.image, case.series))
+                except InputError as error:
+                    file = error
+                yield file if isinstance(file, InputError) else _frame_or_error(file, case)
+
+
+def source_of(case: Case | InputError) -> object:
+    """What is opened to read a case. It is equal for the frames of one cine."""
+    if isinstance(case, InputError) or isinstance(case.image, Image):
+        return id(case)
+    return os.fspath(case.image), case.series
+
+
+def _frame_or_error(file: Opened, case: Case) -> Image | InputError:
+    try:
+        with _naming(str(case.image)):
+            return _frame(file, case.frame, case.spacing)
+    except InputError as error:
+        return error
+
+
 @contextlib.contextmanager
 def opened(given: PathLike, series: str | None = None) -> Iterator[Opened]:
     """An image's header. Whatever goes wrong inside becomes an `InputError` that names the file."""
-    path = Path(given)
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(
+            f"expected the path of an image, not {type(given).__name__}; "
+            "wrap an array in msljax.Image or Image.from_pixels"
+        )
+    with _naming(given), contextlib.closing(_open(Path(given), series)) as file:
+        yield file
+
+
+@contextlib.contextmanager
+def _naming(given: PathLike) -> Iterator[None]:
     try:
-        with contextlib.closing(_open(path, series)) as file:
-            yield file
+        yield
     except InputError as error:
         raise InputError(f"{given}: {error}", error.reason) from None
     except Exception as error:  # decoders raise all kinds on damaged files
+        path = Path(given)
         cause = " ".join(str(error).replace(str(path), path.name).split())
         message = f"{given}: it is damaged, cut short or misnamed ({cause}); export it again"
         raise InputError(message, "unreadable") from error
