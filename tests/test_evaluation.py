@@ -62,3 +62,14 @@ def test_nan_is_a_miss_in_an_answer_and_no_label_in_the_truth():
     truth = [Case("0.png", BOX, {"tip": [np.nan, np.nan]})]
     summary = evaluate(truth, [Case("0.png", Pose([np.nan, 0], [[1, 0], [0, 1]], [40, 30]))])
     assert (summary["misses"], summary["corner"]["mean"], summary["landmarks"]) == (1, 50, {})
+
+
+@pytest.mark.parametrize("carrier", ["true", "found"])
+def test_either_table_can_say_that_boxes_are_undirected(tmp_path, carrier):
+    turned = Pose(BOX.center, np.array([[0.0, -1], [1, 0]]), BOX.size[::-1])
+    for name, pose in (("true", BOX), ("found", turned)):
+        case = Case(tmp_path / "0.png", pose, undirected=name == carrier)
+        write_cases([case], path := tmp_path / f"{name}.csv")
+        assert ("undirected" in path.read_text()) == (name == carrier)
+    summary = evaluate(tmp_path / "true.csv", tmp_path / "found.csv")
+    assert summary["corner"]["mean"] == pytest.approx(0, abs=1e-6)

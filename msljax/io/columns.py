@@ -43,7 +43,7 @@ def canonical(title: str) -> str:
     name = column_name(title)
     if landmark_of(title):
         return title  # written exactly, so the capitals in `landmark_LV_x` are meant
-    ours = (*KEY, "group", *SPACING, *MASK, "crop", *RESULT, *box(2), *box(3))
+    ours = (*KEY, "group", *SPACING, *MASK, "undirected", "crop", *RESULT, *box(2), *box(3))
     return name if name in ours or landmark_of(name) else title
 
 

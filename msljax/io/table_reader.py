@@ -16,6 +16,7 @@ from msljax.io.files import PathLike
 from msljax.io.sheets import decimal_marks, parse_number, read_sheet
 
 _QUATERNION_TOLERANCE = 0.05
+_TRUE, _FALSE = ("true", "yes", "1"), ("false", "no", "0")
 
 
 def read_cases(path: PathLike, *, labels: bool = True, strict: bool = True) -> list[Case]:
@@ -115,6 +116,7 @@ class _Layout:
             *columns.KEY,
             "group",
             *columns.SPACING,
+            "undirected",
             *columns.RESULT,
             *columns.box(2),
             *columns.box(3),
@@ -140,6 +142,7 @@ class _Layout:
             return Case(**fields)
 
         fields["status"] = row.choice("status", columns.STATUSES)
+        fields["undirected"] = row.choice("undirected", _TRUE + _FALSE) in _TRUE
         before = len(row.problems)
         if fields["status"] not in ("absent", "error"):
             fields |= {"pose": self._pose(row), "landmarks": self._landmarks(row)}

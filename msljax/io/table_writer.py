@@ -66,6 +66,8 @@ def table_row(case: Case, folder: Path) -> dict[str, str]:
         row |= _numbers(columns.box(case.pose.dim), columns.numbers_from_pose(case.pose))
     for name, point in case.landmarks.items():
         row |= _numbers(columns.vector(f"landmark_{name}", len(point)), point)
+    if case.undirected:
+        row["undirected"] = "true"
 
     if isinstance(case, Detection):
         confidence = "" if case.confidence is None else f"{case.confidence:.4f}"

@@ -30,7 +30,8 @@ def evaluate(
     Args:
       truth: a case table, or cases. Those without a box are left out.
       found: a table of detections, or detections.
-      undirected: any relabelling of a box's axes is the same box.
+      undirected: any relabelling of a box's axes is the same box. It is implied if a label
+        or an answer is `undirected`.
 
     Returns:
       `cases`, `misses` and `unanswered` (counts), `unit`, and the `mean`, `std`, `median` and
@@ -111,6 +112,8 @@ def case_errors(
     true, answered = stack(labels), np.array([pose is not None for pose in poses])
     answer = stack([pose or label for label, pose in zip(labels, poses, strict=True)])
     diagonal = np.linalg.norm(true.size, axis=1)
+    # It is a fact about the object, so a row that was added or retyped by hand need not repeat it.
+    undirected = undirected or any(case.undirected for case in (*truth, *found) if case)
     errors = {
         name: np.where(answered, values, 180 if name == "angle" else diagonal)
         for name, values in _box_errors(true, answer, undirected).items()

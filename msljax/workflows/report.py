@@ -74,7 +74,7 @@ def report(
                 labels[numbers[answer.key]] = label
                 rows[numbers[answer.key]] |= {"error": round(error, 2), "miss": bool(is_miss)}
     elif not isinstance(cases[0], Detection):
-        _check(cases, rows, undirected, progress)
+        _check(cases, rows, undirected or any(case.undirected for case in cases), progress)
 
     order = sorted(range(len(rows)), key=lambda number: _urgency(rows[number]))
     drawn = [number for number in order if rows[number]["status"] != "error" or cases[number].pose][
