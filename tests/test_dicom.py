@@ -44,7 +44,8 @@ def test_a_series_in_any_order_beside_other_files(tmp_path, rng, voxels, affine)
     report.file_meta = dataset(voxels[..., 0]).file_meta
     save(report, folder / "report.dcm")
     assert_is(read_image(folder), voxels, affine)
-    assert rows(tmp_path) == [("scan", None, None)]
+    with pytest.warns(UserWarning, match=r"passed over 1 file.*(notes\.txt|report\.dcm)"):
+        assert rows(tmp_path) == [("scan", None, None)]
 
 
 def test_a_row_for_each_series_and_frame(tmp_path, rng, voxels, affine):

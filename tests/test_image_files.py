@@ -5,6 +5,7 @@ import nibabel
 import numpy as np
 import PIL.Image
 import pytest
+import SimpleITK as sitk  # noqa: N813
 from helpers import oblique_affine
 
 from msljax import InputError, read_image
@@ -153,3 +154,32 @@ def test_a_picture_that_claims_a_huge_size_is_refused_with_the_limit(tmp_path):
     path.write_bytes(content)
     with pytest.raises(InputError, match="limit of 178,956,970 pixels"):
         read_image(path)
+
+
+@pytest.mark.parametrize("shape", [(5, 6, 7), (5, 6)])
+def test_a_nifti_without_forms_lies_where_itk_puts_it(tmp_path, shape):
+    file = nibabel.Nifti1Image(np.ones(shape, np.int16), None)
+    file.header.set_zooms((0.5, 2, 3)[: len(shape)])
+    nibabel.save(file, path := tmp_path / "a.nii")
+    image, index = read_image(path), (4, 3, 2)[: len(shape)]
+    lps = sitk.ReadImage(path).TransformIndexToPhysicalPoint(index)
+    ras = image.patient_from_world @ [*(*image.to_world(index), 0)[:3], 1]
+    np.testing.assert_allclose(ras[:2], [-2, -6])
+    np.testing.assert_allclose((ras * [-1, -1, 1, 1])[: len(shape)], lps)
+
+
+@pytest.mark.parametrize("name", ["a.hdr", "a.img", "a.img.gz", "a.mgz"])
+def test_pairs_and_mgh_files(tmp_path, rng, name):
+    voxels, affine = rng.integers(0, 99, (5, 6, 4, 3), np.int16), oblique_affine(rng, 3)
+    kind = nibabel.MGHImage if ".mg" in name else nibabel.Nifti1Pair
+    nibabel.save(kind(voxels, affine), tmp_path / name)
+    (case,) = gather_cases([tmp_path])
+    for path in (case.image, tmp_path / name):
+        np.testing.assert_array_equal(read_image(path, frame=2).voxels, voxels[..., 2])
+        np.testing.assert_allclose(read_image(path, frame=2).affine, affine, atol=1e-3)
+
+
+def test_analyze_is_refused_for_its_unknown_sides(tmp_path):
+    nibabel.save(nibabel.AnalyzeImage(np.ones((3, 4, 5), np.int16), np.eye(4)), tmp_path / "a.hdr")
+    with pytest.raises(InputError, match="left from right"):
+        read_image(tmp_path / "a.hdr")

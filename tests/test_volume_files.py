@@ -151,3 +151,76 @@ def test_damaged_compressed_data_are_never_read_as_voxels(tmp_path, rng):
     path.write_bytes(content[:-900] + bytes(40) + content[-860:])
     with pytest.raises(InputError, match="damaged"):
         read_image(path)
+
+
+@pytest.mark.parametrize("place", [0, 3])
+@pytest.mark.parametrize("kind", ["list", "time"])
+def test_a_sequence_with_its_time_axis_first_or_last(tmp_path, voxels, place, kind):
+    def field(name, in_space, in_time):
+        return f"{name}: {' '.join([*in_space[:place], in_time, *in_space[place:]])}"
+
+    lines = [field("kinds", ["domain"] * 3, kind)]
+    if kind == "list":
+        steps = field("space directions", ["(1,0,0)", "(0,2,0)", "(0,0,3)"], "none")
+        lines += ["space: left-posterior-superior", steps, field("units", ['""'] * 3, '"s"')]
+    else:
+        lines += [field("spacings", ["1", "2", "0.3"], "40")]
+        lines += [field("units", ['""', '""', '"cm"'], '"s"')]
+    frames = np.stack([voxels, voxels + 1, voxels + 2], place)
+    image = read_image(nrrd(tmp_path / "a.seq.nrrd", frames, *lines), frame=1)
+    np.testing.assert_array_equal(image.voxels, voxels + 1)
+    np.testing.assert_allclose(image.affine, np.diag([-1, -2, 3, 1]))
+
+
+def test_a_2d_cine_with_time_first_is_no_volume(tmp_path, voxels):
+    path = nrrd(tmp_path / "a.nrrd", voxels, "kinds: time space space", "spacings: 33 1 2")
+    np.testing.assert_array_equal(read_image(path, frame=4).voxels, voxels[4])
+    np.testing.assert_allclose(read_image(path, frame=4).spacing, [1, 2])
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+@pytest.mark.parametrize("shape", [(6, 7), (5, 6, 7)])
+def test_a_colour_nrrd_is_one_grey_image(tmp_path, rng, shape, channels):
+    values = rng.integers(0, 256, shape, np.uint8)
+    colours = values[..., None].repeat(channels, -1)
+    sitk.WriteImage(sitk.GetImageFromArray(colours, isVector=True), path := tmp_path / "a.nrrd")
+    np.testing.assert_array_equal(read_image(path).voxels, values.T)
+
+
+def ome_store(store, voxels, **fields):
+    zarr_array(store / "0", voxels.T, 2)
+    finest = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [3, 2, 1]}]}
+    axes = [{"name": name, "type": "space", "unit": "micrometer"} for name in "zyx"]
+    scales = {"datasets": [finest], **{name: make(axes) for name, make in fields.items()}}
+    (store / ".zgroup").write_text(json.dumps({"zarr_format": 2}))
+    (store / ".zattrs").write_text(json.dumps({"multiscales": [scales]}))
+    return store
+
+
+@pytest.mark.parametrize(
+    ("fields", "refusal"),
+    [
+        ({"coordinateSystems": lambda axes: [{"axes": axes}]}, "with coordinate systems"),
+        ({"version": lambda _: "0.9"}, "of version 0.9"),
+        ({"axes": lambda axes: [{"name": "z"}, *axes[1:]]}, "only some of its axes have a unit"),
+    ],
+)
+def test_ome_zarr_whose_units_are_not_understood_is_refused(tmp_path, voxels, fields, refusal):
+    with pytest.raises(InputError, match=refusal):
+        read_image(ome_store(tmp_path / "a.zarr", voxels, **fields))
+
+
+def test_a_group_of_images_is_refused_by_its_layout(tmp_path, voxels):
+    inner = ome_store(tmp_path / "0", voxels, axes=lambda axes: axes)
+    (tmp_path / ".zgroup").write_text(json.dumps({"zarr_format": 2}))
+    (tmp_path / ".zattrs").write_text(json.dumps({"bioformats2raw.layout": 3}))
+    with pytest.raises(InputError, match="bioformats2raw"):
+        read_image(tmp_path)
+    np.testing.assert_allclose(read_image(inner).spacing, [1e-3, 2e-3, 3e-3])
+
+
+@pytest.mark.parametrize("units", [{"unit": "um"}, {"units": ["um"] * 3}])
+def test_the_units_of_a_plain_zarr_array(tmp_path, voxels, units):
+    zarr_array(store := tmp_path / "a.zarr", voxels.T, 2)
+    (store / ".zattrs").write_text(json.dumps({"scale": [3000, 2000, 500], **units}))
+    np.testing.assert_allclose(read_image(store).spacing, [0.5, 2, 3])

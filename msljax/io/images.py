@@ -9,7 +9,7 @@ from pathlib import Path
 from msljax.errors import InputError
 from msljax.imaging import Case, Detection, Image, Spacing, Unit
 from msljax.io.files import PathLike
-from msljax.io.formats import dicom, dicom_slices, itk, nifti, pictures, zarr
+from msljax.io.formats import dicom, dicom_series, dicom_slices, itk, nifti, pictures, zarr
 from msljax.io.formats.opened import Opened
 
 FORMATS = "NIfTI, DICOM, NRRD, MetaImage, Zarr, PNG, JPEG or TIFF"
@@ -27,12 +27,33 @@ def has_own_file(path: Path) -> bool:
     return any(path.name.lower().endswith(suffixes) for suffixes in _BY_NAME)
 
 
+def dicom_contents(folder: Path, series: str | None = None) -> dicom_series.Contents:
+    """The DICOM files of a folder. With `series`, it is up to date only for that series."""
+    return dicom.contents(folder, has_own_file, series)
+
+
 def files_of(path: Path) -> list[Path]:
-    """The files that an image is read from. For a DICOM folder, those of all its series."""
+    """The files that an image is read from. For a DICOM folder, those of all its series.
+
+    They are the same for every frame and series, so ask once for each path.
+    """
     if path.is_dir():
         return sorted(path.rglob("*") if zarr.is_zarr(path) else path.iterdir())
-    is_detached = path.name.lower().endswith(itk.DETACHED_SUFFIXES)
-    return [path, *itk.data_files(path)] if is_detached else [path]
+    return [path, *data_files(path)]
+
+
+def data_files(path: Path) -> list[Path]:
+    """The files that hold the voxels, if this is a detached header."""
+    name = path.name.lower()
+    if name.endswith(itk.DETACHED_SUFFIXES):
+        return itk.data_files(path)
+    pairs = nifti.PAIR_SUFFIXES.items()
+    return [_renamed(path, header, data) for header, data in pairs if name.endswith(header)]
+
+
+def _renamed(path: Path, old_suffix: str, new_suffix: str) -> Path:
+    stem, suffix = path.name[: -len(old_suffix)], path.name[-len(old_suffix) :]
+    return path.with_name(stem + (new_suffix.upper() if suffix.isupper() else new_suffix))
 
 
 def read_image(
@@ -79,7 +100,7 @@ def unit_of(case: Case) -> Unit | None:
         return case.image.unit
     if case.spacing is not None:
         return "mm"
-    if Path(case.image).name.lower().endswith(pictures.SUFFIXES):
+    if Path(case.image).name.lower().endswith(pictures.STILL_SUFFIXES):
         return "px"
     with contextlib.suppress(InputError), opened(case.image, case.series) as file:
         return "px" if file.affine is None else "mm"
@@ -145,6 +166,9 @@ def _naming(given: PathLike) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{given}: {error}", error.reason) from None
+    except PermissionError as error:
+        name = Path(error.filename or given).name
+        raise InputError(f"{given}: no permission to read {name}", "unreadable") from error
     except Exception as error:  # decoders raise all kinds on damaged files
         path = Path(given)
         cause = " ".join(str(error).replace(str(path), path.name).split())
@@ -156,7 +180,9 @@ def _open(path: Path, series: str | None) -> Opened:
     if not path.exists():
         raise InputError("no such file; check the path", "missing")
     if path.is_dir():
-        return zarr.open_zarr(path) if zarr.is_zarr(path) else dicom.open_folder(path, series)
+        if zarr.is_zarr(path):
+            return zarr.open_zarr(path)
+        return dicom.open_series(dicom_contents(path, series), series)
     if not path.stat().st_size:
         raise InputError("the file is empty; export or copy it again", "unreadable")
     for suffixes, open_format in _BY_NAME.items():
@@ -165,5 +191,8 @@ def _open(path: Path, series: str | None) -> Opened:
                 raise InputError("this format holds no series; leave `series` empty")
             return open_format(path)
     if not dicom_slices.is_dicom(path):
+        for header, data in nifti.PAIR_SUFFIXES.items():
+            if path.name.lower().endswith(data) and (own := _renamed(path, data, header)).exists():
+                return _open(own, series)
         raise InputError(f"not a {FORMATS} file; convert it", "unsupported")
     return dicom.open_file(path, series)

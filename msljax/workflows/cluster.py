@@ -2,18 +2,23 @@
 
 import collections
 import dataclasses
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msljax.errors import InputError
 from msljax.imaging import Case, Image
+from msljax.io.images import source_of
 from msljax.methods import Model
 from msljax.workflows import detection
 from msljax.workflows.runner import Runner, runner_of
 from msljax.workflows.streaming import Export, Outcome, in_groups, stream
 
 _CASES_IN_A_TASK = {2: 256, 3: 8}
+# Each task inflates a compressed cine up to its own frames, so a cine stays in one task unless it
+# is this many times a task's size. The limit bounds the crops that a task sends back at once.
+_LONGEST_CINE = 16
 _TASKS_AHEAD = 3  # for each worker thread
 _CONNECT_SECONDS = 20
 
@@ -63,12 +68,25 @@ def on_cluster(
         # A task's result goes to each worker once, and unlike scattered data it can be made again.
         sent = client.submit(_unwrapped, _Opaque(runner.model().on_host()), pure=False)
         waiting: collections.deque[tuple[list[Case | InputError], Any]] = collections.deque()
-        for group in in_groups(cases, _CASES_IN_A_TASK[runner.outline.dim]):
+        for group in _tasks(cases, _CASES_IN_A_TASK[runner.outline.dim]):
             waiting.append(submit(group))
             while len(waiting) > _TASKS_AHEAD * max(sum(client.nthreads().values()), 1):
                 yield from collect(*waiting.popleft())
         while waiting:
             yield from collect(*waiting.popleft())
+
+
+def _tasks(cases: Iterable[Case | InputError], size: int) -> Iterator[list[Case | InputError]]:
+    """Groups of about `size` cases that end where a file does."""
+    task: list[Case | InputError] = []
+    for _, frames in itertools.groupby(cases, source_of):
+        for part in in_groups(frames, _LONGEST_CINE * size):
+            task += part
+            if len(task) >= size:
+                yield task
+                task = []
+    if task:
+        yield task
 
 
 class _Opaque:

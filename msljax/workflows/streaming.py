@@ -17,11 +17,10 @@ import numpy as np
 from msljax.errors import InputError
 from msljax.imaging import Case, Detection, Grid, Image, Spacing
 from msljax.imaging.grid import buffers
-from msljax.io.images import image_of
 from msljax.io.inputs import frames_of
 from msljax.workflows import detection
 from msljax.workflows.runner import Outline, Runner, runner_of
-from msljax.workflows.threads import map_ahead
+from msljax.workflows.threads import Read, map_ahead, with_reads
 
 if TYPE_CHECKING:
     from msljax.methods import Model
@@ -88,7 +87,7 @@ def stream(
         return
     batch = runner.outline.batch_size(count)
     work = functools.partial(_outcomes, runner, batch, export)
-    for outcomes in map_ahead(work, in_groups(cases, batch)):
+    for outcomes in map_ahead(work, in_groups(with_reads(cases), batch)):
         yield from outcomes
 
 
@@ -99,16 +98,20 @@ def in_groups(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
 
 
 def _outcomes(
-    runner: Runner, batch: int, export: Export | None, cases: Sequence[Case | InputError]
+    runner: Runner,
+    batch: int,
+    export: Export | None,
+    cases: Sequence[tuple[Case | InputError, Read]],
 ) -> list[Outcome]:
     outcomes: dict[int, Outcome] = {}
     waiting: list[tuple[int, Case, Image, Sequence[Grid]]] = []
     model, held = runner.outline, 0
-    for number, case in enumerate(cases):
+    for number, (case, read) in enumerate(cases):
         try:
-            if isinstance(case, InputError):
-                raise case
-            image = image_of(case)
+            image = read()
+            if isinstance(image, InputError):
+                raise image
+            assert isinstance(case, Case)
             grids = model.grids(image)
         except InputError as error:
             own = case if isinstance(case, Case) else Case("")

@@ -12,11 +12,10 @@ import numpy as np
 
 from msljax.errors import InputError, raise_if_any
 from msljax.geometry import Pose
-from msljax.imaging import Case, Grid, GridPlan, concatenate, prepare, work_origin
-from msljax.io.images import image_of
+from msljax.imaging import Case, Grid, GridPlan, Image, concatenate, prepare, work_origin
 from msljax.methods import Progress, Survey
 from msljax.stages import Shards, TrainingSet
-from msljax.workflows.threads import map_ahead
+from msljax.workflows.threads import map_images, reading_order
 
 SHARD_VOXELS = 400_000_000
 """Working voxels (bytes) that are in memory, and on the device, at once."""
@@ -35,15 +34,20 @@ def training_shards(
     scratch: Path | None = None,
 ) -> Iterator[Shards]:
     """Plain grids and their labels. A cache goes under `scratch`, or among the temporary files."""
-    order = np.arange(len(cases))
+    shuffled = np.arange(len(cases))
     if len(cases) > _SHUFFLED_FROM:
-        order = np.random.default_rng(0).permutation(order)
+        shuffled = np.random.default_rng(0).permutation(shuffled)
+    # The frames of a cine are read together, and shuffled again within their shard.
+    order = shuffled[reading_order([cases[number] for number in shuffled.tolist()])]
     origins = np.zeros_like(survey.pose.center)
     grids, first, size = _prepared(cases, order, survey, plan, origins, report), [], 0
     while size <= SHARD_VOXELS and (grid := next(grids, None)):
         first.append(grid)
         size += grid.voxels.size
-    parts = np.array_split(order, -(-len(cases) // len(first)))
+    as_read = np.array_split(order, -(-len(cases) // len(first)))
+    ranks = np.argsort(shuffled)
+    shuffles = [np.argsort(ranks[part]) for part in as_read]
+    parts = [part[shuffle] for part, shuffle in zip(as_read, shuffles, strict=True)]
     # Equal counts let all shards share their compiled programs; a shorter one repeats a case.
     members = [np.resize(part, len(parts[0])) for part in parts]
 
@@ -57,7 +61,7 @@ def training_shards(
 
     if len(parts) == 1:
         next(grids, None)  # raises what was found wrong
-        data = on_device(0, concatenate(first))
+        data = on_device(0, concatenate([first[n] for n in shuffles[0]]))
         first.clear()
         yield Shards(members, lambda _: data)
         return
@@ -80,8 +84,10 @@ def training_shards(
             spec, create=True, dtype="uint8", shape=[len(parts), 2**31]
         ).result()
         tables, longest = [], 0
-        for number, part in enumerate(parts):
-            whole = concatenate(list(itertools.islice(grids, len(part))))
+        for number, shuffle in enumerate(shuffles):
+            own = list(itertools.islice(grids, len(shuffle)))
+            whole = concatenate([own[n] for n in shuffle])
+            own.clear()
             try:
                 cache[number, : whole.voxels.size].write(whole.voxels).result()
             except ValueError as error:
@@ -108,12 +114,14 @@ def _prepared(
     origins: np.ndarray,
     report: Callable[[Progress], None],
 ) -> Iterator[Grid]:
-    """Each case's grid in that order, noting its origin. All problems are raised at the end."""
+    """Each case's grid in a reading order, noting its origin. Problems are raised at the end."""
     centers, plan = np.asarray(survey.pose.center), dataclasses.replace(plan, raster=None)
     share, problems = SHARD_VOXELS // min(len(cases), _LEAST_IN_A_SHARD), []
 
-    def working(number: int) -> Grid:
-        image = image_of(cases[number])
+    def working(place: int, image: Image | InputError) -> Grid:
+        if isinstance(image, InputError):
+            raise image
+        number = order[place]
         origins[number] = work_origin(image)
         try:
             return prepare(image, plan, around=centers[number], max_voxels=share)
@@ -121,7 +129,7 @@ def _prepared(
             problems.append(f"{cases[number].name}: {error}; correct or remove its row")
             return Grid.placeholder(survey.dim)
 
-    for count, grid in enumerate(map_ahead(working, order), 1):
+    for count, (_, grid) in enumerate(map_images(working, [cases[n] for n in order]), 1):
         report(Progress("preparing images", count / len(cases)))
         yield grid
     raise_if_any(sorted(problems))

@@ -1,103 +1,95 @@
-"""DICOM files and folders: from slices to series, volumes and frames."""
+"""Opening DICOM files and folders. A folder's headers are read once for all its series."""
 
-import collections
+import contextlib
 import functools
-import re
-from collections.abc import Iterable, Sequence
+import os
+import threading
+import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
 
 from msljax.errors import InputError
-from msljax.io.formats.dicom_slices import Slice, is_dicom, read_pixels, read_slices
-from msljax.io.formats.opened import RAS_FROM_LPS, Opened
+from msljax.io.formats.dicom_series import Contents, read_contents
+from msljax.io.formats.dicom_slices import read_slices
+from msljax.io.formats.dicom_volumes import alike, open_slices
+from msljax.io.formats.opened import Opened
 
-_BARE = re.compile(r"[^.]*\d[\d.]*")  # as scanners name files; an empty one is a failed copy
-_SAME_PLACE_MM = 0.02
-_SAME_GEOMETRY = 2e-3  # in direction cosines, and in mm of spacing
-_EVEN = 0.1  # a slice may lie this share of a step from where even steps put it
+_FOLDERS_KEPT = 16  # a few more than the threads that read at once
+_CLOCK_TICK_NS = 20_000_000  # two changes this close may leave a folder with the same time stamp
+_SERIES_SHOWN = 20
 
 
-class Contents(NamedTuple):
-    """The DICOM images among the files of a folder.
+class _Folder:
+    """A folder's contents, which are read again only after a change."""
 
-    Attributes:
-      stacks: by SeriesInstanceUID, the slices of several files that make one image or cine.
-      singles: the other files, such as X-rays, localisers and damaged files, with their series.
-      damaged: those among them whose header cannot be read. Any series may be missing a slice.
+    def __init__(self, path: Path, is_other_format: Callable[[Path], bool]) -> None:
+        self._path, self._is_other_format = path, is_other_format
+        self._contents = Contents()
+        self._stamps: dict[Path, tuple[int, ...]] = {}
+        self._own_stamp: tuple[int, ...] | None = None
+        self._lock = threading.Lock()
+
+    def contents(self, series: str | None) -> Contents:
+        """For a series that it knows, only the folder itself and that series' files are checked."""
+        with self._lock:
+            own_stamp, own = _stamp(self._path), self._contents.files.get(series or "")
+            if series and own and own_stamp == self._own_stamp:
+                watched = (*own, *self._contents.damaged)
+                if all(_stamp(file) == self._stamps[file] for file in watched):
+                    return self._contents
+            is_settled = abs(time.time_ns() - self._path.stat().st_mtime_ns) > _CLOCK_TICK_NS
+            shown = (entry for entry in self._path.iterdir() if not entry.name.startswith("."))
+            named = (entry for entry in shown if not self._is_other_format(entry))
+            # Unlike `Path.is_file`, this raises nothing for a link into a forbidden folder.
+            candidates = sorted(filter(os.path.isfile, named))
+            stamps = {file: _stamp(file) for file in candidates}
+            if stamps != self._stamps:
+                self._contents, self._stamps = read_contents(candidates), stamps
+            self._own_stamp = own_stamp if is_settled else None
+            return self._contents
+
+
+@functools.lru_cache(maxsize=_FOLDERS_KEPT)
+def _folder(path: Path, is_other_format: Callable[[Path], bool]) -> _Folder:
+    return _Folder(path, is_other_format)
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    with contextlib.suppress(OSError):
+        state = path.stat()
+        return state.st_ino, state.st_size, state.st_mtime_ns
+    return ()
+
+
+def contents(
+    folder: Path, is_other_format: Callable[[Path], bool], series: str | None = None
+) -> Contents:
+    """What a folder holds, apart from hidden files and those of the other formats.
+
+    With `series`, the answer is quick in a large folder, but up to date only for that series.
     """
-
-    stacks: dict[str, list[Slice]]
-    singles: dict[Path, str]
-    damaged: list[Path]
+    return _folder(folder, is_other_format).contents(series)
 
 
-def contents(paths: Iterable[Path]) -> Contents:
-    """Headers are read once for all of a folder's series and frames, unless a file changes."""
-    files = [path for path in sorted(paths) if path.is_file() and not path.name.startswith(".")]
-    return _contents(tuple((file, (s := file.stat()).st_size, s.st_mtime_ns) for file in files))
-
-
-@functools.lru_cache(maxsize=16)
-def _contents(files: tuple[tuple[Path, int, int], ...]) -> Contents:
-    found = Contents({}, {}, [])
-    by_series: dict[str, dict[object, Slice]] = collections.defaultdict(dict)
-    for file, size, _ in files:
-        try:
-            for one in (
-                read_slices(file)
-                if is_dicom(file) or (not size and _BARE.fullmatch(file.name))
-                else ()
-            ):
-                # A copy of a file is not another frame.
-                by_series[one.series].setdefault(
-                    (one.instance or file, one.position, one.time), one
-                )
-        except Exception as error:  # reading it alone will name the cause
-            found.singles[file] = ""
-            found.damaged.extend([] if isinstance(error, InputError) else [file])
-    for series, unique in by_series.items():
-        slices = list(unique.values())
-        stack = _alike(slices)
-        stacked = {one.path for one in stack}
-        if len(stacked) > 1 and 2 * len(stack) > len(slices):
-            found.stacks[series] = stack
-            slices = [one for one in slices if one.path not in stacked]
-        found.singles.update({one.path: series for one in slices})
-    return found
-
-
-def _alike(slices: Sequence[Slice]) -> list[Slice]:
-    """The placed slices that have the usual shape, spacing and orientation."""
-    placed = [
-        one for one in slices if (len(one.position), len(one.axes), len(one.spacing)) == (3, 6, 2)
-    ]
-    if not placed:
-        return []
-    geometry = np.array([(*one.shape, *one.spacing, *one.axes) for one in placed])
-    is_usual = abs(geometry - np.median(geometry, 0)).max(1) < _SAME_GEOMETRY
-    return [one for one, usual in zip(placed, is_usual, strict=True) if usual]
-
-
-def open_folder(folder: Path, series: str | None) -> Opened:
-    """A series of the folder; `series` may be None if there is only one."""
-    stacks, singles, damaged = contents(folder.iterdir())
-    known = sorted({*stacks, *singles.values()} - {""})
-    if not known and not singles:
+def open_series(found: Contents, series: str | None) -> Opened:
+    """A series of a folder; `series` may be None if there is only one."""
+    if not found.files:
+        for file, refusal in found.no_scans.items():
+            raise InputError(f"{file.name}: {refusal}", "unsupported")
         raise InputError("a folder without DICOM images; name a file or subfolder", "unsupported")
-    if not series and len(stacks) == 1:
-        series = next(iter(stacks))
-    if (series and series not in known) or (not series and len(known) > 1):
-        raise InputError(f"say which series in `series`; it holds: {', '.join(known)}")
-    if series in stacks and damaged:
-        message = (
-            f"{damaged[0].name} is damaged, and may be one of its slices; replace or remove it"
-        )
-        raise InputError(message, "missing_slice")
-    if series in stacks:
-        return _opened(stacks[series])
-    files = [file for file in singles if not series or singles[file] == series]
+    series = series or found.default
+    is_unclear = series not in found.files if series else len(found.files.keys() - {""}) > 1
+    if is_unclear:
+        known = sorted(filter(None, found.files))
+        more = f" and {len(known) - _SERIES_SHOWN} more" if len(known) > _SERIES_SHOWN else ""
+        shown = ", ".join(known[:_SERIES_SHOWN])
+        raise InputError(f"say which series in `series`; it holds: {shown}{more}")
+    if slices := found.stacks.get(series or "") or found.joined.get(series or ""):
+        for file in found.damaged:
+            message = f"{file.name} is damaged, and may be one of its slices; replace or remove it"
+            raise InputError(message, "missing_slice")
+        return open_slices(slices)
+    files = found.files[series] if series else list(found.singles)
     if len(files) > 1:
         raise InputError(f"its images make no volume or cine; name one, such as {files[0].name}")
     return open_file(files[0], series)
@@ -105,71 +97,9 @@ def open_folder(folder: Path, series: str | None) -> Opened:
 
 def open_file(path: Path, series: str | None) -> Opened:
     """One file: a slice, a cine or an enhanced multi-frame volume."""
-    if not (slices := read_slices(path)):
-        raise InputError("this DICOM file holds no image", "unsupported")
+    slices = read_slices(path)
     if series and series != slices[0].series:
         raise InputError(f"it belongs to the series {slices[0].series}, not {series}")
-    if 0 < len(_alike(slices)) < len(slices):
+    if 0 < len(alike(slices)) < len(slices):
         raise InputError("its frames differ in orientation or spacing", "unsupported")
-    return _opened(slices)
-
-
-def _opened(slices: Sequence[Slice]) -> Opened:
-    first, affine = slices[0], np.eye(4)
-    places, is_placed = [list(slices)], bool(_alike(slices[:1]))
-    if is_placed:
-        affine[:3, :2] = np.reshape(first.axes, (2, 3)).T
-        affine[:3, 2] = np.cross(*affine[:3, :2].T)
-        places = _by_place(slices, affine[:3, 2])
-        affine[:3, 3] = places[0][0].position
-        if max(np.ptp([one.position for one in place], 0).max() for place in places) > min(
-            first.spacing
-        ):
-            raise InputError("its images lie side by side in one plane; stitch them", "unsupported")
-        if len(places) > 1:  # the step need not be along the normal, as under a gantry tilt
-            affine[:3, 2] = _even_step(places)
-    affine[:, :2] *= first.spacing or 1
-    frames = list(zip(*(sorted(place, key=lambda one: one.time) for place in places), strict=True))
-
-    def voxels(frame: int) -> np.ndarray:
-        return np.stack([_pixels(one, len(slices) > 1) for one in frames[frame]]).T
-
-    shape, ras = (*first.shape, len(places)), RAS_FROM_LPS @ affine
-    return Opened(shape, len(frames), voxels, ras if first.spacing else None, is_placed)
-
-
-def _by_place(slices: Sequence[Slice], normal: np.ndarray) -> list[list[Slice]]:
-    heights = np.array([one.position for one in slices]) @ normal
-    order = np.argsort(heights)
-    breaks = np.flatnonzero(np.diff(heights[order]) > _SAME_PLACE_MM) + 1
-    return [[slices[number] for number in place] for place in np.split(order, breaks)]
-
-
-def _even_step(places: list[list[Slice]]) -> np.ndarray:
-    """The step between slices. A volume with a gap is refused, never stretched."""
-    counts, positions = [len(place) for place in places], np.array([p[0].position for p in places])
-    if min(counts) < max(counts):
-        raise InputError(
-            f"slices are missing or repeated: the place of {places[np.argmin(counts)][0].path.name}"
-            f" has {min(counts)}, and others have {max(counts)}; export the series again",
-            "missing_slice",
-        )
-    step = (positions[-1] - positions[0]) / (len(places) - 1)
-    strays = np.linalg.norm(positions - positions[0] - np.outer(range(len(places)), step), axis=1)
-    if strays.max() > _EVEN * np.linalg.norm(step):
-        gaps = np.linalg.norm(np.diff(positions, axis=0), axis=1)
-        before, after = (places[gaps.argmax() + n][0].path.name for n in (0, 1))
-        raise InputError(
-            f"a slice is missing or misplaced: there is a gap of {gaps.max():.3g} mm "
-            f"between {before} and {after}, where others are {gaps.min():.3g} mm apart; "
-            "export the whole series again",
-            "missing_slice",
-        )
-    return np.asarray(step)
-
-
-def _pixels(one: Slice, is_named: bool) -> np.ndarray:
-    try:
-        return read_pixels(one)
-    except Exception as error:
-        raise ValueError(f"{one.path.name}: {error}" if is_named else str(error)) from error
+    return open_slices(slices)

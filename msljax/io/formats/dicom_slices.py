@@ -1,8 +1,9 @@
-"""One DICOM file's slices: what their headers say, and their pixels. Through pydicom.
+"""What one DICOM file's header says of its slices. Through pydicom.
 
 No patient field is ever parsed.
 """
 
+import io
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,31 +11,54 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from msljax.errors import InputError
-from msljax.io.formats.opened import grey
 
 SUFFIXES = (".dcm", ".dicom", ".ima")
 
+# Slices at one position that differ in one of these have another contrast. The echo is first.
+_CONTRAST_NUMBERS = "EchoNumbers", "EffectiveEchoTime", "EchoTime", "DiffusionBValue"
+_CONTRAST_WORDS = "ImageType", "FrameType", "ComplexImageComponent", "DataType"
 _TIMES = (
     "TemporalPositionIndex",
     "TemporalPositionIdentifier",
+    "TemporalPositionTimeOffset",
     "NominalCardiacTriggerDelayTime",
     "TriggerTime",
+    "NominalPercentageOfCardiacPhase",
+    "NominalPercentageOfRespiratoryPhase",
     "FrameAcquisitionDateTime",
+    "AcquisitionDateTime",
     "AcquisitionDate",
     "AcquisitionTime",
-    "InstanceNumber",
 )
+_COUNTERS = "AcquisitionNumber", "InstanceNumber", "ContentTime"
+_SPACINGS = "PixelSpacing", "ImagerPixelSpacing", "ImagePlanePixelSpacing"
 _GROUPS = "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"
 _VOLUME_TAGS = "GridFrameOffsetVector", "SliceVector"
 _TAGS = [
-    *("SeriesInstanceUID", "SOPInstanceUID", "ImageType", "Rows", "Columns", "NumberOfFrames"),
-    *("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "ImagerPixelSpacing"),
-    *("SequenceOfUltrasoundRegions", "RescaleSlope", "RescaleIntercept"),
-    *(*_TIMES, *_GROUPS, *_VOLUME_TAGS),
+    *("SOPClassUID", "Modality", "StudyInstanceUID", "FrameOfReferenceUID", "SeriesInstanceUID"),
+    *("SOPInstanceUID", "Rows", "Columns", "NumberOfFrames", "SliceThickness"),
+    *("ImagePositionPatient", "ImageOrientationPatient", "SequenceOfUltrasoundRegions"),
+    *("RescaleSlope", "RescaleIntercept", *_CONTRAST_NUMBERS, *_CONTRAST_WORDS),
+    *(*_TIMES, *_COUNTERS, *_SPACINGS, *_GROUPS, *_VOLUME_TAGS),
 ]
 _FLAT, _TISSUE, _CENTIMETRES = 1, 1, 3  # codes of an ultrasound region
-# Left to itself, pydicom would use GDCM for all of these, and that can end the process on bad data.
-_DECODERS = {"50": "pillow", "80": "pyjpegls", "81": "pyjpegls", "90": "pillow", "91": "pillow"}
+
+_MARK = b"DICM"
+_FIRST_GROUPS = b"\2\0", b"\x08\0", b"\0\x08", b"\0\0"  # with which a bare data set can begin
+_UID_ROOT = b"1.2.840.10008."  # of every transfer syntax and standard SOP class
+_SNIFFED_BYTES = 1024
+
+_AS_MASK = "is not read yet; export it as NIfTI or .seg.nrrd"
+# The modality, a part of the SOP class's name, and the refusal.
+_NO_SCANS = (
+    ("SEG", "Segmentation Storage", f"a DICOM segmentation (SEG) {_AS_MASK}"),
+    ("RTSTRUCT", "RT Structure Set", f"a DICOM segmentation as contours (RTSTRUCT) {_AS_MASK}"),
+    ("RTDOSE", "RT Dose", "a DICOM dose (RTDOSE) is not read; save NIfTI"),
+)
+
+
+class NoScanError(InputError):
+    """A sound DICOM file that is something else than a scan, such as a report."""
 
 
 class Slice(NamedTuple):
@@ -43,95 +67,148 @@ class Slice(NamedTuple):
     Attributes:
       path: the file.
       number: of the slice in the file.
+      study: the StudyInstanceUID and the FrameOfReferenceUID.
       series: the SeriesInstanceUID.
       instance: the SOPInstanceUID.
       shape: columns and rows.
       spacing: between columns and between rows, in mm.
+      thickness: in mm, or 0 if it is not known.
       axes: the directions along a row and down a column.
       position: of the first pixel.
-      time: sorts slices at one position.
+      contrast: tells echoes apart, or magnitude from phase. It begins with the echo's number.
+      time: sorts slices of one position and contrast.
+      counters: sort those of one time. They begin with the acquisition's number.
       rescale: the slope and the intercept.
     """
 
     path: Path
     number: int
+    study: tuple[str, str]
     series: str
     instance: str
     shape: tuple[int, int]
     spacing: tuple[float, ...]
+    thickness: float
     axes: tuple[float, ...]
     position: tuple[float, ...]
+    contrast: tuple[float | str, ...]
     time: tuple[float, ...]
+    counters: tuple[float, ...]
     rescale: tuple[float, float]
 
 
 def is_dicom(path: Path) -> bool:
-    """By its name, or else by the mark after its preamble."""
+    """By its name, by the mark after its preamble, or without a preamble by its first fields."""
     if path.name.lower().endswith(SUFFIXES):
         return True
     with path.open("rb") as file:
-        return file.read(132)[128:] == b"DICM"
+        start = file.read(_SNIFFED_BYTES)
+    is_bare = start.startswith((_MARK, *_FIRST_GROUPS)) and _UID_ROOT in start
+    return is_bare or start[128:132] == _MARK
+
+
+def read_dataset(path: Path, **options: Any) -> Any:
+    """`pydicom.dcmread`, with or without a preamble. The result names its transfer syntax."""
+    import pydicom
+
+    with path.open("rb") as file:
+        has_only_mark = file.read(6) == _MARK + _FIRST_GROUPS[0]
+        file.seek(0)
+        source = io.BytesIO(bytes(128) + file.read()) if has_only_mark else file
+        dataset = pydicom.dcmread(source, force=True, **options)
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        is_implicit, is_little = dataset.original_encoding
+        uid = pydicom.uid
+        explicit = uid.ExplicitVRLittleEndian if is_little else uid.ExplicitVRBigEndian
+        syntax = uid.ImplicitVRLittleEndian if is_implicit else explicit
+        dataset.file_meta.TransferSyntaxUID = syntax
+    return dataset
 
 
 def read_slices(path: Path) -> list[Slice]:
-    """From the header alone. A file without an image, such as a report, has none."""
-    import pydicom
+    """From the header alone.
 
-    header = pydicom.dcmread(path, stop_before_pixels=True, force=True, specific_tags=_TAGS)
-    if "Rows" not in header:
-        kind = header.file_meta.get("MediaStorageSOPClassUID")
-        if kind is None or "Image Storage" in kind.name:
-            raise ValueError("it is cut short, or is no DICOM file")
-        return []
+    Raises:
+      NoScanError: the file is a segmentation, a report or the like.
+    """
+    header = read_dataset(path, stop_before_pixels=True, specific_tags=_TAGS)
+    _check_is_scan(header)
     if "MOSAIC" in (header.get("ImageType") or ()) or any(tag in header for tag in _VOLUME_TAGS):
         raise InputError("mosaic, dose and SPECT volumes are not read; save NIfTI", "unsupported")
     shared, own = (header.get(name) or [] for name in _GROUPS)
     count = int(header.get("NumberOfFrames") or 1)
     if count > path.stat().st_size or len(own) not in (0, count):
         raise ValueError(f"it claims {count} frames that it does not hold")
-    return [
-        _slice(path, number, header, [*own[number : number + 1], *shared])
-        for number in range(count)
-    ]
+    common = _fields([header]) | _fields(_macros(shared[:1]))
+    if not own:
+        first = _slice(path, 0, common)
+        return [first._replace(number=number) for number in range(count)]
+    return [_slice(path, n, common | _fields(_macros([group]))) for n, group in enumerate(own)]
 
 
-def _slice(path: Path, number: int, header: Any, groups: list[Any]) -> Slice:
-    sources = [
-        item
-        for group in groups
-        for e in group
-        if e.VR == "SQ" and not e.is_private
-        for item in e.value[:1]
-    ]
+def _check_is_scan(header: Any) -> None:
+    sop_class = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
+    name = getattr(sop_class, "name", "")
+    for modality, storage, refusal in _NO_SCANS:
+        if header.get("Modality") == modality or storage in name:
+            raise NoScanError(refusal, "unsupported")
+    if "Rows" not in header:
+        if not name or "Image Storage" in name or "Volume Storage" in name:
+            raise ValueError("it is cut short, or is no DICOM file")
+        raise NoScanError(f"this DICOM file ({name}) holds no image", "unsupported")
 
+
+def _macros(groups: list[Any]) -> list[Any]:
+    """The items that hold the fields of an enhanced file's functional groups."""
+    sequences = (e for group in groups for e in group if e.VR == "SQ" and not e.is_private)
+    return [item for sequence in sequences for item in sequence.value[:1]]
+
+
+def _fields(datasets: list[Any]) -> dict[str, Any]:
+    return {e.keyword: e.value for dataset in datasets for e in dataset if not e.is_empty}
+
+
+def _slice(path: Path, number: int, fields: dict[str, Any]) -> Slice:
     def numbers(name: str) -> tuple[float, ...]:
-        values = (source.get(name) for source in (*sources, header))
-        value = next((value for value in values if value not in (None, "")), ())
+        value = fields.get(name, ())
         if isinstance(value, str):  # a date or time, perhaps with marks, a time zone, or hidden
             digits = re.match(r"\d+(\.\d+)?", value.replace(":", ""))
             value = digits[0] if digits else ()
         return tuple(np.array(value, float, ndmin=1).tolist())
 
-    spacings = _ultrasound_spacing(header), numbers("PixelSpacing"), numbers("ImagerPixelSpacing")
+    def first(name: str) -> float:
+        return (*numbers(name), 0.0)[0] if name in fields else 0.0
+
+    def text(name: str) -> str:
+        return str(fields.get(name, ""))
+
+    spacings = _ultrasound_spacing(fields), *map(numbers, _SPACINGS)
+    # An ultrasound volume need not be placed in the patient, and then has a space of its own.
+    is_in_patient = "ImagePositionPatient" in fields and "ImageOrientationPatient" in fields
+    space = "Patient" if is_in_patient else "Volume"
     return Slice(
         path,
         number,
-        str(header.get("SeriesInstanceUID", "")),
-        str(header.get("SOPInstanceUID", "")),
-        (header.Columns, header.Rows),
-        next((pair[::-1] for pair in spacings if len(pair) == 2 and min(pair) > 0), ()),
-        numbers("ImageOrientationPatient"),
-        numbers("ImagePositionPatient"),
-        (*((*numbers(name), 0.0)[0] for name in _TIMES), number),
-        ((*numbers("RescaleSlope"), 1)[0] or 1, (*numbers("RescaleIntercept"), 0)[0]),
+        study=(text("StudyInstanceUID"), text("FrameOfReferenceUID")),
+        series=text("SeriesInstanceUID"),
+        instance=text("SOPInstanceUID"),
+        shape=(fields["Columns"], fields["Rows"]),
+        spacing=next((pair[::-1] for pair in spacings if len(pair) == 2 and min(pair) > 0), ()),
+        thickness=first("SliceThickness"),
+        axes=numbers(f"ImageOrientation{space}"),
+        position=numbers(f"ImagePosition{space}"),
+        contrast=(*map(first, _CONTRAST_NUMBERS), *map(text, _CONTRAST_WORDS)),
+        time=tuple(map(first, _TIMES)),
+        counters=tuple(map(first, _COUNTERS)),
+        rescale=(first("RescaleSlope") or 1, first("RescaleIntercept")),
     )
 
 
-def _ultrasound_spacing(header: Any) -> tuple[float, ...]:
+def _ultrasound_spacing(fields: dict[str, Any]) -> tuple[float, ...]:
     """Between rows and between columns, unless the tissue regions disagree."""
     flat = [
         region
-        for region in header.get("SequenceOfUltrasoundRegions") or []
+        for region in fields.get("SequenceOfUltrasoundRegions", [])
         if region.get("RegionSpatialFormat") == _FLAT
         and region.get("PhysicalUnitsXDirection") == _CENTIMETRES
         and region.get("PhysicalUnitsYDirection") == _CENTIMETRES
@@ -139,39 +216,3 @@ def _ultrasound_spacing(header: Any) -> tuple[float, ...]:
     regions = [region for region in flat if region.get("RegionDataType") == _TISSUE] or flat
     steps = 10 * abs(np.array([[r.PhysicalDeltaY, r.PhysicalDeltaX] for r in regions]))
     return tuple(steps[0].tolist()) if regions and np.allclose(steps, steps[0], 1e-3) else ()
-
-
-def read_pixels(one: Slice) -> np.ndarray:
-    """Rows by columns of grey in which bright is high, rescaled to the modality's unit."""
-    import pydicom
-    from pydicom import pixels
-
-    meta, header = pydicom.filereader.read_file_meta_info, pydicom.Dataset()
-    source: Any = one.path
-    try:
-        syntax = meta(one.path).TransferSyntaxUID
-    except pydicom.errors.InvalidDicomError:  # no preamble
-        syntax = pydicom.uid.ImplicitVRLittleEndian
-    if not syntax.is_compressed:  # only a whole data set is checked for its length, or inflated
-        source = header = _whole(one.path, syntax)
-    decoder = _DECODERS.get(syntax.removeprefix("1.2.840.10008.1.2.4."), "")
-    values = pixels.pixel_array(source, ds_out=header, index=one.number, decoding_plugin=decoder)
-
-    if header.PhotometricInterpretation == "PALETTE COLOR":
-        values = pixels.apply_color_lut(values, _whole(one.path, syntax))
-    if values.ndim == 3:
-        return grey(values)
-    if header.PhotometricInterpretation == "MONOCHROME1":
-        values = (-1 if header.PixelRepresentation else 2**header.BitsStored - 1) - values
-    slope, intercept = one.rescale
-    scaled = values * np.float32(slope) + np.float32(intercept)
-    is_whole = values.dtype.kind != "f" and not (slope % 1 or intercept % 1)
-    return scaled.astype(np.int16 if is_whole and abs(scaled).max() < 2**15 else np.float32)
-
-
-def _whole(path: Path, syntax: Any) -> Any:
-    import pydicom
-
-    dataset = pydicom.dcmread(path, force=True)
-    dataset.file_meta.TransferSyntaxUID = syntax
-    return dataset

@@ -1,6 +1,7 @@
 """What the formats have in common: a header's geometry, its limits, and the image that it makes."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 
@@ -19,7 +20,7 @@ _MM_PER_UNIT = {
     **dict.fromkeys(("m", "meter"), 1e3),
     **dict.fromkeys(("cm", "centimeter"), 10.0),
     **dict.fromkeys(("", "unknown", "mm", "millimeter"), 1.0),
-    **dict.fromkeys(("um", "µm", "micron", "microns", "micrometer"), 1e-3),
+    **dict.fromkeys(("um", "µm", "μm", "micron", "microns", "micrometer"), 1e-3),
     **dict.fromkeys(("nm", "nanometer"), 1e-6),
 }
 
@@ -73,6 +74,24 @@ class Opened:
         if voxels.shape[:2] != self.shape[:2]:
             raise InputError(f"its frame {frame} has another shape than its first", "unsupported")
         return Image(voxels.reshape(self.shape[:dim]), like.affine, like.unit, like.plane)
+
+
+def once(read: Callable[[], np.ndarray]) -> Callable[[], np.ndarray]:
+    """For a file that can only be read whole. A failure is kept too, or each frame would retry."""
+
+    @functools.cache
+    def outcome() -> np.ndarray | Exception:
+        try:
+            return read()
+        except Exception as error:
+            return error
+
+    def again() -> np.ndarray:
+        if isinstance(result := outcome(), Exception):
+            raise result.with_traceback(None)
+        return result
+
+    return again
 
 
 def check_size(shape: tuple[int, ...]) -> None:

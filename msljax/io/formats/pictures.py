@@ -1,4 +1,4 @@
-"""PNG, JPEG and TIFF, through Pillow."""
+"""PNG and JPEG through Pillow, and TIFF through tifffile."""
 
 import contextlib
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from msljax.errors import InputError
-from msljax.io.formats import itk
+from msljax.io.formats import itk, tiff
 from msljax.io.formats.opened import Opened, grey
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
@@ -18,10 +18,15 @@ _ORIENTATION, _SIDEWAYS = 0x0112, (5, 6, 7, 8)  # in EXIF
 
 
 def open_picture(path: Path) -> Opened:
-    """A TIFF's pages are frames. A picture holds no spacing, whatever its DPI."""
+    """A picture holds no spacing, whatever its DPI."""
+    if not path.name.lower().endswith(STILL_SUFFIXES) and (file := tiff.open_tiff(path)):
+        return file
     picture = open_with_pillow(path)
     with contextlib.ExitStack() as closing:
         closing.enter_context(picture)
+        is_misnamed = picture.format == "TIFF" and path.name.lower().endswith(STILL_SUFFIXES)
+        if is_misnamed and (file := tiff.open_tiff(path)):
+            return file
         # The further frames of a JPEG are previews.
         frames = 1 if picture.format == "MPO" else getattr(picture, "n_frames", 1)
         shape = picture.size
