@@ -1,9 +1,11 @@
 import dataclasses
+import pickle
 
 import numpy as np
+import PIL.Image
 import pytest
 
-from msljax import Case, Detection, InputError, Pose, evaluate, write_cases
+from msljax import Case, Detection, Image, InputError, Pose, evaluate, write_cases
 
 BOX = Pose(np.zeros(2), np.eye(2), np.array([40.0, 30]))
 TRUTH = [Case(f"{n}.png", BOX, {"tip": np.array([20.0, 0])}) for n in range(4)]
@@ -73,3 +75,46 @@ def test_either_table_can_say_that_boxes_are_undirected(tmp_path, carrier):
         assert ("undirected" in path.read_text()) == (name == carrier)
     summary = evaluate(tmp_path / "true.csv", tmp_path / "found.csv")
     assert summary["corner"]["mean"] == pytest.approx(0, abs=1e-6)
+
+
+@pytest.fixture
+def in_memory(rng):
+    """Labels with boxes of their own, and answers that are 5 off. Two images are equal."""
+    pixels = rng.integers(0, 255, (4, 9, 7), np.uint8)[[0, 1, 2, 3, 3]]
+    poses = [Pose(BOX.center + 100 * min(n, 3), BOX.rotation, BOX.size) for n in range(5)]
+    truth = [Case(Image.from_pixels(p, 2.0), pose) for p, pose in zip(pixels, poses, strict=True)]
+    shifted = (Pose(pose.center + [3, 4], pose.rotation, pose.size) for pose in poses)
+    return truth, [Detection(c.image, pose) for c, pose in zip(truth, shifted, strict=True)]
+
+
+@pytest.mark.parametrize("labels", ["in memory", "in files"])
+def test_images_in_memory_are_matched_by_their_voxels(in_memory, tmp_path, labels):
+    truth, found = in_memory
+    if labels == "in files":
+        for number, case in enumerate(truth):
+            PIL.Image.fromarray(case.image.voxels.T).save(path := tmp_path / f"{number}.png")
+            truth[number] = dataclasses.replace(case, image=path, spacing=2.0)
+    summary = evaluate(truth, pickle.loads(pickle.dumps(found[:0:-1])))
+    assert (summary["cases"], summary["unanswered"], summary["misses"]) == (5, 1, 1)
+    assert summary["corner"]["mean"] == pytest.approx((4 * 5 + 50) / 5)
+
+
+def test_images_in_memory_that_cannot_be_matched_name_the_way_out(in_memory, tmp_path):
+    truth, found = in_memory
+    write_cases(found, tmp_path / "found.csv")
+    with pytest.raises(InputError, match="pass the cases themselves"):
+        evaluate(truth, tmp_path / "found.csv")
+    with pytest.raises(InputError, match="its label's image"):
+        evaluate(truth, [Detection(Image.from_pixels(np.eye(3), 2.0), BOX)])
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "column"),
+    [("40.0", "4O.0", "size_x"), ("0.9000", "high", "confidence"), ("0.9000", "90", "confidence")],
+)
+def test_a_bad_number_among_detections_is_reported_and_is_no_miss(tmp_path, good, bad, column):
+    found = Detection("0.png", BOX, status="ok", confidence=0.9, unit="px")
+    write_cases([found], path := tmp_path / "found.csv")
+    path.write_text(path.read_text().replace(good, bad))
+    with pytest.raises(InputError, match=rf"found\.csv, row 2: column {column}"):
+        evaluate(TRUTH, path)

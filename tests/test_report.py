@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import urllib.parse
 
+import nibabel
 import numpy as np
 import pytest
 from helpers import random_poses
@@ -16,6 +17,7 @@ import msljax
 from msljax import Case, Detection, Image, Pose
 from msljax.geometry import join_step
 from msljax.imaging import work_origin
+from msljax.io import images
 from msljax.workflows.checks import check_labels
 from msljax.workflows.demo import stored
 from msljax.workflows.phantoms import phantoms
@@ -80,6 +82,58 @@ def test_overlays_outline_what_the_box_holds(rng, dim):
         )
     figure = msljax.plot(Case(image, pose))
     assert [len(panel.lines) for panel in figure.axes] == [3] * len(views)
+
+
+def page_rows(table, **options):
+    msljax.report(table, page := table.with_suffix(".html"), **options)
+    return json.loads(re.search('application/json">(.*)</script>', page.read_text("utf-8"))[1])
+
+
+@pytest.fixture
+def labels(tmp_path):
+    cases = enumerate(phantoms(6, max_turn_deg=20))
+    return [stored(case, tmp_path / str(number)) for number, case in cases]
+
+
+def detected(case):
+    fields = {"spacing": case.spacing, "status": "ok", "confidence": 0.9}
+    return Detection(case.image, case.pose, case.landmarks, **fields)
+
+
+def test_a_corrected_table_of_detections_gets_the_checks_of_labels(labels, tmp_path):
+    labels[4] = moved(labels[4], turn=np.pi)
+    failed = Detection(tmp_path / "x.png", status="error", reason="missing")
+    msljax.write_cases([*map(detected, labels), failed], tmp_path / "found.csv")
+    error, doubted, *rest = page_rows(tmp_path / "found.csv")
+    assert (error["name"], error["confidence"]) == ("x.png", None)
+    assert (doubted["name"], doubted["status"]) == ("4.png", "review")
+    assert "points against" in doubted["notes"][0]
+    assert {row["status"] for row in rest} == {"ok"}
+
+
+def test_a_label_without_a_detection_comes_first(labels, tmp_path):
+    found = [detected(moved(case, shift=3 * (n == 1))) for n, case in enumerate(labels[:5])]
+    msljax.write_cases(labels, tmp_path / "true.csv")
+    msljax.write_cases(found, tmp_path / "found.csv")
+    lost, far, *rest = page_rows(tmp_path / "found.csv", truth=tmp_path / "true.csv")
+    assert (lost["name"], lost["status"], lost["miss"]) == ("5.png", "no detection", True)
+    assert [overlay["role"] for overlay in lost["views"][0]["overlays"]] == ["true"]
+    assert (far["name"], len(rest)) == ("1.png", 4)
+
+
+def test_a_cine_is_opened_once_to_draw_all_its_frames(tmp_path, rng, monkeypatch):
+    voxels = rng.uniform(size=(20, 16, 1, 12)).astype(np.float32)
+    nibabel.save(nibabel.Nifti1Image(voxels, np.eye(4)), cine := tmp_path / "cine.nii.gz")
+    box = Pose(np.array([9.0, 8]), np.eye(2), np.array([8.0, 6]))
+    found = [
+        Detection(cine, box, frame=frame, status="review", confidence=rng.uniform())
+        for frame in range(12)
+    ]
+    msljax.write_cases(found, tmp_path / "found.csv")
+    openings, opened = [], images.opened
+    monkeypatch.setattr(images, "opened", lambda *given: openings.append(given) or opened(*given))
+    assert all("views" in row for row in page_rows(tmp_path / "found.csv"))
+    assert len(openings) == 1
 
 
 DRIVER = """<script>

@@ -82,7 +82,7 @@ def test_labels_can_be_left_unread(tmp_path):
     (case,) = read(
         tmp_path, "image,center_x,status,mask,Site\na.png,?,?,m.png,north\n", labels=False
     )
-    assert (case.pose, case.columns) == (None, {"Site": "north"})
+    assert (case.pose, case.columns) == (None, {"input_status": "?", "Site": "north"})
 
 
 def test_random_cases_survive_a_round_trip_and_stay_text(tmp_path, rng, dim):
@@ -135,3 +135,20 @@ def test_a_table_is_replaced_only_on_request_and_only_when_whole(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         write_cases(failing(), path, overwrite=True)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_table_behind_a_link_is_written_where_the_link_leads(tmp_path):
+    (tmp_path / "deep/er").mkdir(parents=True)
+    (link := tmp_path / "t.csv").symlink_to("deep/er/t.csv")
+    write_cases([Case(tmp_path / "a.png")], link)
+    assert (link.is_symlink(), read_cases(link)[0].image) == (True, tmp_path / "a.png")
+
+
+def test_words_of_a_detection_are_a_users_own_in_a_table_of_labels(tmp_path):
+    (case,) = read(tmp_path, "image,Unit,reason,Crop\na.png,ICU,follow-up,yes\n")
+    assert case.columns == {"Unit": "ICU", "reason": "follow-up", "Crop": "yes"}
+    found = Detection(case.image, status="absent", reason="blank", columns=case.columns)
+    write_cases([found], tmp_path / "found.csv")
+    (back,) = read_cases(tmp_path / "found.csv")
+    assert (back.unit, back.reason) == ("mm", "blank")
+    assert back.columns == {"Unit": "ICU", "input_reason": "follow-up", "Crop": "yes"}

@@ -1,6 +1,7 @@
 """The case table's columns, and a pose as their numbers."""
 
 import re
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -12,6 +13,9 @@ SPACING = ("spacing", "spacing_x", "spacing_y")
 MASK = ("mask", "mask_values")
 RESULT = ("unit", "confidence", "status", "reason", "message")
 STATUSES = ("ok", "review", "absent", "error")
+UNITS = ("mm", "px")
+WRITTEN_BY_DETECT = (*RESULT, "crop")
+"""These are common words, so a table may also have such columns of the user's own."""
 
 _LANDMARK = re.compile(r"landmark_(.+)_[xyz]")
 
@@ -35,7 +39,7 @@ def landmark_of(column: str) -> str | None:
 
 def is_path(column: str, cell: str) -> bool:
     """Whether a cell besides the image's names a file. A crop may be an index in a store."""
-    return bool(cell) and (column == "mask" or (column == "crop" and not cell.isdecimal()))
+    return bool(cell) and (column == "mask" or (column == "crop" and cell.endswith(".nii.gz")))
 
 
 def canonical(title: str) -> str:
@@ -43,8 +47,35 @@ def canonical(title: str) -> str:
     name = column_name(title)
     if landmark_of(title):
         return title  # written exactly, so the capitals in `landmark_LV_x` are meant
-    ours = (*KEY, "group", *SPACING, *MASK, "undirected", "crop", *RESULT, *box(2), *box(3))
+    ours = (*KEY, "group", *SPACING, *MASK, "undirected", *WRITTEN_BY_DETECT, *box(2), *box(3))
     return name if name in ours or landmark_of(name) else title
+
+
+def names(titles: Sequence[str], results: Collection[str]) -> list[str]:
+    """A header's `canonical` names, with the user's own `Status`, `Unit` and so on as they are.
+
+    Args:
+      titles: as written.
+      results: those of `WRITTEN_BY_DETECT` that have their msljax meaning in this table.
+    """
+
+    def is_users(name: str) -> bool:
+        # `detect` writes its titles exactly, and the user's beside them as they came.
+        is_beside_ours = name in titles or (name == "crop" and "status" in titles)
+        return name in WRITTEN_BY_DETECT and (name not in results or is_beside_ours)
+
+    return [title if is_users(canonical(title)) else canonical(title) for title in titles]
+
+
+def set_apart(cells: Mapping[str, str], taken: Collection[str]) -> dict[str, str]:
+    """The user's cells, with `input_` in front of each title that `detect` needs for itself."""
+    renamed = {}
+    for title, text in cells.items():
+        free = title
+        while title in taken and (free in cells or free in renamed):
+            free = f"input_{free}"
+        renamed[free] = text
+    return renamed
 
 
 def pose_from_numbers(numbers: np.ndarray, dim: int) -> Pose:

@@ -1,6 +1,8 @@
 """Replacing an output only with permission, and only once its replacement is whole."""
 
 import contextlib
+import errno
+import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
@@ -12,9 +14,27 @@ from msljax.errors import InputError
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
+def resolved(path: PathLike) -> Path:
+    """The absolute path without links. It need not exist, but a loop of links is refused."""
+    try:
+        Path(path).stat()
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            raise InputError(f"{path} leads into a loop of links; name another") from None
+    return Path(os.path.realpath(path))
+
+
+def digest_of(path: Path) -> str | None:
+    """A file's SHA-256, if it exists."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def check_output(path: Path, overwrite: bool) -> None:
     """Raises `InputError` now if `path` may not or cannot be written later."""
-    if path.exists() and not overwrite:
+    if resolved(path).exists() and not overwrite:
         raise InputError(
             f"{path} exists; choose another name, or replace it with --overwrite (overwrite=True)"
         )

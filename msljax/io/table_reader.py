@@ -1,7 +1,6 @@
 """Reading a case table."""
 
 import collections
-import math
 import os
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,8 @@ from msljax.geometry import Pose
 from msljax.imaging import Case, Detection, Spacing
 from msljax.io import columns
 from msljax.io.files import PathLike
-from msljax.io.sheets import decimal_marks, parse_number, read_sheet
+from msljax.io.sheets import Sheet, decimal_marks, read_sheet
+from msljax.io.table_row import Row
 
 _QUATERNION_TOLERANCE = 0.05
 _TRUE, _FALSE = ("true", "yes", "1"), ("false", "no", "0")
@@ -25,27 +25,36 @@ def read_cases(path: PathLike, *, labels: bool = True, strict: bool = True) -> l
     Args:
       path: the CSV file.
       labels: whether to read boxes, landmarks, masks and statuses at all.
-      strict: if false, a box or landmark that is not valid is left out and is no error.
+      strict: if false, numbers that make no valid box or landmark, such as a size below 0, are
+        left out and are no error. Text that is no number is always an error.
 
     Raises:
       InputError: with the row and column of every bad value.
     """
     path = Path(path)
     sheet = read_sheet(path, "image")
-    header = [columns.canonical(title) for title in sheet.header]
+    results = _result_columns(sheet, labels)
+    header = columns.names(sheet.header, results)
     repeated = [
         title for title, count in collections.Counter(header).items() if title and count > 1
     ]
     if repeated:
         raise InputError(f"{path}: the column {repeated[0]} is there twice; keep one")
-    layout = _Layout(path, header, labels, strict)
+    layout = _Layout(path, header, results, labels, strict)
     numeric = [index for index, title in enumerate(header) if title in layout.numeric]
     cells = (row[index] for row in sheet.rows.values() for index in numeric if index < len(row))
     mark = decimal_marks(cells, sheet.delimiter)
 
+    rows = [dict(zip(header, cells, strict=False)) for cells in sheet.rows.values()]
+    if rows and not any(row.get("image") for row in rows):
+        raise InputError(
+            f"{path}: column image: empty in every row, as for images that were in memory; "
+            "name the files there, or in Python pass the cases themselves instead of their table"
+        )
+
     cases, problems = [], []
-    for number, cells_of_row in sheet.rows.items():
-        row = _Row(dict(zip(header, cells_of_row, strict=False)), mark)
+    for (number, cells_of_row), by_title in zip(sheet.rows.items(), rows, strict=True):
+        row = Row(by_title, mark)
         if any(cells_of_row[len(header) :]):
             row.problems.append("it has more cells than the header; quote text that holds commas")
         else:
@@ -55,51 +64,53 @@ def read_cases(path: PathLike, *, labels: bool = True, strict: bool = True) -> l
     return cases
 
 
-class _Row:
-    """One row's cells, and what is wrong with them."""
+def _result_columns(sheet: Sheet, labels: bool) -> tuple[str, ...]:
+    """Which of `columns.WRITTEN_BY_DETECT` have their msljax meaning, and are not the user's own.
 
-    def __init__(self, cells: dict[str, str], decimal_mark: str) -> None:
-        self.cells = cells
-        self.decimal_mark = decimal_mark
-        self.problems: list[str] = []
+    Where labels are read, a status decides what is trained on, so it is always ours. Where they are
+    not, our columns are dropped, so the table must show that `detect` wrote them.
+    """
+    header = columns.names(sheet.header, columns.WRITTEN_BY_DETECT)
+    has_results = "status" in header and "confidence" in header
+    if labels:
+        return columns.WRITTEN_BY_DETECT if has_results else ("status",)
+    rows = (Row(dict(zip(header, cells, strict=False)), "") for cells in sheet.rows.values())
+    is_detected = has_results and "center_x" in header and any(map(_looks_detected, rows))
+    return columns.WRITTEN_BY_DETECT if is_detected else ()
 
-    def text(self, column: str) -> str:
-        return self.cells.get(column, "")
 
-    def numbers(self, names: list[str], *, positive: tuple[str, ...] = ()) -> np.ndarray | None:
-        """The numbers of columns that are filled together; None if all are empty or one is bad."""
-        values, before = [], len(self.problems)
-        for name in names:
-            try:
-                values.append(parse_number(self.text(name), self.decimal_mark))
-                if name.startswith(positive) and values[-1] <= 0:
-                    raise ValueError(f"must be above 0, not {self.text(name)}")
-            except ValueError as error:
-                self.problems.append(f"column {name}: {error}")
-        if len(self.problems) > before:
-            return None
-        empty = [name for name, value in zip(names, values, strict=True) if math.isnan(value)]
-        if 0 < len(empty) < len(names):
-            self.problems.append(
-                f"column {empty[0]}: empty; fill or clear all of {', '.join(names)}"
-            )
-        return None if empty else np.array(values)
+def _looks_detected(row: Row) -> bool:
+    _result(row)
+    row.choice("status", columns.STATUSES)
+    return not row.problems
 
-    def choice(self, column: str, allowed: tuple[str, ...]) -> str:
-        if (value := self.text(column).lower()) and value not in allowed:
-            self.problems.append(f"column {column}: {value!r} is not one of {', '.join(allowed)}")
-        return value
+
+def _result(row: Row) -> dict[str, Any]:
+    """The fields that a `Detection` has beyond a `Case`."""
+    row.decimal_mark = ".,"[("," in row.text("confidence"))]  # at most 1, so never thousands
+    numbers = row.numbers(["confidence"])
+    confidence = None if numbers is None else float(numbers[0])
+    if confidence is not None and not 0 <= confidence <= 1:
+        row.problems.append(f"column confidence: must be from 0 to 1, not {row.text('confidence')}")
+    return {
+        "confidence": confidence,
+        "unit": row.choice("unit", columns.UNITS) or "mm",
+        "reason": row.text("reason"),
+        "message": row.text("message"),
+    }
 
 
 class _Layout:
     """What a header says, and how to read a row under it."""
 
-    def __init__(self, path: Path, header: list[str], labels: bool, strict: bool) -> None:
+    def __init__(
+        self, path: Path, header: list[str], results: tuple[str, ...], labels: bool, strict: bool
+    ) -> None:
         self.folder = path.resolve().parent
         self.labels, self.strict = labels, strict
         self.dim = 3 if set(header) & (set(columns.box(3)) - set(columns.box(2))) else 2
         self.landmarks = tuple(dict.fromkeys(filter(None, map(columns.landmark_of, header))))
-        self.is_result = labels and "status" in header and "confidence" in header
+        self.is_result = labels and "confidence" in results
 
         geometry = columns.box(self.dim) + [
             column
@@ -117,15 +128,15 @@ class _Layout:
             "group",
             *columns.SPACING,
             "undirected",
-            *columns.RESULT,
+            *(name for name in results if name != "crop" or not labels),
             *columns.box(2),
             *columns.box(3),
         }
         if not labels:
-            ours |= {*columns.MASK, "crop"}
+            ours |= set(columns.MASK)
         self.others = [t for t in header if t and t not in ours and not columns.landmark_of(t)]
 
-    def case(self, row: _Row) -> Case:
+    def case(self, row: Row) -> Case:
         if not row.text("image"):
             row.problems.append("column image: empty; name the file or remove the row")
         fields: dict[str, Any] = {
@@ -136,41 +147,32 @@ class _Layout:
             "spacing": self._spacing(row),
             "columns": {title: row.text(title) for title in self.others},
         }
+        if not self.labels:
+            fields["columns"] = columns.set_apart(fields["columns"], columns.WRITTEN_BY_DETECT)
+            return Case(**fields)
         for title in filter(lambda title: columns.is_path(title, row.text(title)), self.others):
             fields["columns"][title] = str(self._path(row.text(title)))
-        if not self.labels:
-            return Case(**fields)
 
         fields["status"] = row.choice("status", columns.STATUSES)
         fields["undirected"] = row.choice("undirected", _TRUE + _FALSE) in _TRUE
-        before = len(row.problems)
         if fields["status"] not in ("absent", "error"):
+            row.is_strict = self.strict
             fields |= {"pose": self._pose(row), "landmarks": self._landmarks(row)}
-        if not self.strict:
-            del row.problems[before:]
         if not self.is_result:
             return Case(**fields)
-        row.decimal_mark = ".,"[("," in row.text("confidence"))]  # at most 1, so never thousands
-        confidence = row.numbers(["confidence"])
-        fields |= {
-            "confidence": None if confidence is None else float(confidence[0]),
-            "unit": row.choice("unit", ("mm", "px")) or "mm",
-            "reason": row.text("reason"),
-            "message": row.text("message"),
-        }
-        return Detection(**fields, dim=self.dim, landmark_names=self.landmarks)
+        return Detection(**fields, **_result(row), dim=self.dim, landmark_names=self.landmarks)
 
     def _path(self, text: str) -> Path:
         return Path(os.path.normpath(self.folder / text.replace("\\", "/")))
 
-    def _frame(self, row: _Row) -> int | None:
+    def _frame(self, row: Row) -> int | None:
         if (numbers := row.numbers(["frame"])) is None:
             return None
         if numbers[0] < 0 or numbers[0] % 1:
             row.problems.append(f"column frame: {row.text('frame')} is not a whole number from 0")
         return int(numbers[0])
 
-    def _spacing(self, row: _Row) -> Spacing | None:
+    def _spacing(self, row: Row) -> Spacing | None:
         one = row.numbers(["spacing"], positive=("spacing",))
         pair = row.numbers(columns.vector("spacing", 2), positive=("spacing",))
         if pair is None:
@@ -179,15 +181,15 @@ class _Layout:
             row.problems.append("column spacing: differs from spacing_x and spacing_y; keep one")
         return tuple(pair.tolist())
 
-    def _pose(self, row: _Row) -> Pose | None:
+    def _pose(self, row: Row) -> Pose | None:
         if (numbers := row.numbers(columns.box(self.dim), positive=("size",))) is None:
             return None
         length = np.linalg.norm(numbers[3:7])
         if self.dim == 3 and abs(length - 1) > _QUATERNION_TOLERANCE:
-            row.problems.append(f"columns quat_w to quat_z: the length is {length:.3g}, not 1")
+            row.invalid(f"columns quat_w to quat_z: the length is {length:.3g}, not 1")
             return None
         return columns.pose_from_numbers(numbers, self.dim)
 
-    def _landmarks(self, row: _Row) -> dict[str, np.ndarray]:
+    def _landmarks(self, row: Row) -> dict[str, np.ndarray]:
         points = {n: row.numbers(columns.vector(f"landmark_{n}", self.dim)) for n in self.landmarks}
         return {name: point for name, point in points.items() if point is not None}

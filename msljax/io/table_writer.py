@@ -10,7 +10,7 @@ import numpy as np
 from msljax.errors import InputError
 from msljax.imaging import Case, Detection, Image
 from msljax.io import columns
-from msljax.io.files import PathLike, check_output, replacing
+from msljax.io.files import PathLike, check_output, replacing, resolved
 from msljax.io.sheets import write_sheet
 
 _DECIMALS = 6
@@ -42,7 +42,7 @@ def write_rows(
     if "angle_deg" in titles and "quat_w" in titles:
         raise InputError(f"{path}: 2D and 3D boxes cannot share a table; write two")
     first = [t for t in (*columns.KEY, "group", *columns.SPACING) if t in titles or t == "image"]
-    with replacing(path) as draft:
+    with replacing(resolved(path)) as draft:  # its paths are relative to where a link leads
         write_sheet(draft, list(dict.fromkeys([*first, *titles])), rows())
         if before_rename:
             before_rename(draft)
@@ -75,7 +75,8 @@ def table_row(case: Case, folder: Path) -> dict[str, str]:
         row |= dict(zip(columns.RESULT, result, strict=True))
     elif case.status:
         row["status"] = case.status
-    others = {title: str(text) for title, text in case.columns.items() if title not in row}
+    own = columns.set_apart(case.columns, [title for title in columns.RESULT if title in row])
+    others = {title: str(text) for title, text in own.items() if title not in row}
     for title in filter(lambda title: columns.is_path(title, others[title]), others):
         others[title] = _relative(others[title], folder)
     return row | others

@@ -1,11 +1,8 @@
 """Errors of detections against labels."""
 
 import collections
-import operator
-import os
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from pathlib import Path
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +11,7 @@ from msljax.geometry import MISS_SHARE, Pose, corner_distance, relabelled_like, 
 from msljax.imaging import Case, Detection
 from msljax.io.files import PathLike
 from msljax.io.images import unit_of
-from msljax.io.table_reader import read_cases
-
-Key: TypeAlias = Callable[[Case], Hashable]
+from msljax.workflows.matching import matched
 
 
 def evaluate(
@@ -24,8 +19,9 @@ def evaluate(
 ) -> dict[str, Any]:
     """Matches answers to labelled cases by image, series and frame, and summarises the errors.
 
-    A missing or invalid answer is a miss, with the true box's diagonal as each distance and 180°
-    as its angle.
+    An image in memory is matched by its voxels, so it may be a copy, or have been read from a file
+    that the other side names. A missing or invalid answer is a miss, with the true box's diagonal
+    as each distance and 180° as its angle.
 
     Args:
       truth: a case table, or cases. Those without a box are left out.
@@ -42,31 +38,6 @@ def evaluate(
       InputError: a key is repeated, no key matches, or the dimensions or units differ.
     """
     return summarise(*matched(truth, found), undirected=undirected)
-
-
-def matched(
-    truth: PathLike | Iterable[Case], found: PathLike | Iterable[Case]
-) -> tuple[list[Case], list[Case | None]]:
-    """The labelled cases, and each one's answer if it has any."""
-    true_cases, true_name = _cases(truth, "the labels", strict=True)
-    answers, found_name = _cases(found, "the detections", strict=False)
-    true_cases = [case for case in true_cases if case.pose is not None]
-    if not true_cases:
-        raise InputError(f"{true_name} has no row with a box; give the labelled table first")
-
-    own: Key = operator.attrgetter("key")
-    keys = [(own, own)]
-    if isinstance(truth, str | os.PathLike) and isinstance(found, str | os.PathLike):
-        # A table that was moved away from its images still names them as the other does.
-        keys.append((_key_within(truth), _key_within(found)))
-    for true_key, found_key in keys:
-        by_key = _unique(answers, found_key, found_name)
-        own_answers = [by_key.get(key) for key in _unique(true_cases, true_key, true_name)]
-        if any(own_answers):
-            return true_cases, own_answers
-    raise InputError(
-        f"{found_name} names none of the images in {true_name}; paths are relative to each table"
-    )
 
 
 def summarise(
@@ -124,26 +95,6 @@ def case_errors(
 
 def _is_valid(pose: Pose | None) -> bool:
     return pose is not None and bool(np.isfinite(pose.corners()).all() and pose.size.min() > 0)
-
-
-def _key_within(table: PathLike) -> Key:
-    folder = Path(table).resolve().parent
-    return lambda case: (os.path.relpath(str(case.image), folder), *case.key[1:])
-
-
-def _cases(source: PathLike | Iterable[Case], name: str, strict: bool) -> tuple[list[Case], str]:
-    if isinstance(source, str | os.PathLike):
-        return read_cases(source, strict=strict), os.fspath(source)
-    return list(source), name
-
-
-def _unique(cases: list[Case], key: Key, name: str) -> dict[Hashable, Case]:
-    by_key: dict[Hashable, Case] = {}
-    for case in cases:
-        if (own := key(case)) in by_key:
-            raise InputError(f"{name}: more than one row for {case.name}; keep one")
-        by_key[own] = case
-    return by_key
 
 
 def _box_errors(true: Pose, found: Pose, undirected: bool) -> dict[str, Any]:

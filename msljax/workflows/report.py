@@ -4,7 +4,7 @@ import base64
 import collections
 import importlib.resources
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +14,22 @@ import PIL.Image
 from matplotlib.figure import Figure
 
 from msljax.errors import InputError
-from msljax.imaging import Case, Detection
+from msljax.imaging import Case, Detection, Image
 from msljax.io.files import PathLike, check_output, write_whole
-from msljax.io.images import image_of
 from msljax.io.naming import case_stem, common_root
 from msljax.io.table_reader import read_cases
 from msljax.progress import Progress
 from msljax.workflows.checks import check_labels
-from msljax.workflows.evaluation import case_errors, matched, summarise
-from msljax.workflows.threads import map_ahead
+from msljax.workflows.evaluation import case_errors, summarise
+from msljax.workflows.matching import matched
+from msljax.workflows.threads import map_images
 from msljax.workflows.training_cases import usable_labels
 from msljax.workflows.views import COLOURS, View, views_of
 
 _SIDE = {2: 256, 3: 160}
 _JPEG_QUALITY = 70
 _CORRECTED = 2.0  # sorts a box without a confidence after every other
+_NO_DETECTION = {"status": "no detection", "notes": ["the table has no row for this label"]}
 
 
 def report(
@@ -44,10 +45,10 @@ def report(
     """Writes the page. Every row is listed: the worst, least confident or suspect ones first.
 
     Args:
-      table: of labels, which are then checked, or of detections.
+      table: of labels or detections. Without `truth`, the rows that training would use are checked.
       output: the HTML file.
       truth: a table of labels to measure the detections against.
-      undirected: any relabelling of a box's axes is the same box.
+      undirected: any relabelling of a box's axes is the same box, even if no table says so.
       pictures: how many of the first rows get their overlay. This bounds the page's size.
       overwrite: replace an existing file.
       progress: called after each image.
@@ -59,44 +60,43 @@ def report(
     cases, summary = read_cases(table), None
     if not cases:
         raise InputError(f"{table} has no rows")
-    root = common_root(Path(str(case.image)).parent for case in cases)
-    rows = [_row(case, root) for case in cases]
-    labels: dict[int, Case] = {}
-    if truth is not None:
-        true, found = matched(truth, table)
+    undirected = undirected or any(case.undirected for case in cases)
+    true, found = ([], []) if truth is None else matched(truth, table, answers=cases)
+    unanswered = [label for label, answer in zip(true, found, strict=True) if answer is None]
+    root = common_root(Path(str(case.image)).parent for case in (*cases, *unanswered))
+    rows = {case: _row(case, root) for case in cases}
+    rows |= {label: _row(label, root) | _NO_DETECTION for label in unanswered}
+    labels: dict[Case, Case] = {}
+    if true:
         summary = summarise(true, found, undirected=undirected)
         errors = case_errors(true, found, undirected)
-        numbers = {case.key: number for number, case in enumerate(cases)}
         for label, answer, error, is_miss in zip(
             true, found, errors["corner"], errors["is_miss"], strict=True
         ):
-            if answer is not None:
-                labels[numbers[answer.key]] = label
-                rows[numbers[answer.key]] |= {"error": round(error, 2), "miss": bool(is_miss)}
-    elif not isinstance(cases[0], Detection):
-        _check(cases, rows, undirected or any(case.undirected for case in cases), progress)
+            rows[answer or label] |= {"error": round(error, 2), "miss": bool(is_miss)}
+            labels[answer or label] = label
+    else:
+        _check(rows, undirected, progress)
 
-    order = sorted(range(len(rows)), key=lambda number: _urgency(rows[number]))
-    drawn = [number for number in order if rows[number]["status"] != "error" or cases[number].pose][
-        :pictures
-    ]
+    order = sorted(rows, key=lambda case: _urgency(rows[case]))
+    drawn = [case for case in order if case.status != "error"][:pictures]
 
-    def draw(number: int) -> dict[str, Any]:
-        return _pictures(cases[number], labels.get(number))
+    def draw(number: int, image: Image | InputError) -> dict[str, Any]:
+        return _pictures(image, drawn[number], labels.get(drawn[number]))
 
-    for count, (number, more) in enumerate(zip(drawn, map_ahead(draw, drawn), strict=True), 1):
-        rows[number] |= more
+    for count, (number, more) in enumerate(map_images(draw, drawn), 1):
+        rows[drawn[number]] |= more
         if progress:
             progress(Progress("drawing", count / len(drawn)))
 
     source = importlib.resources.files(__package__).joinpath("report.html").read_text("utf-8")
     page = jinja2.Template(source, autoescape=True).render(
         title=Path(table).name,
-        rows=[rows[number] for number in order],
-        counts=collections.Counter(row["status"] for row in rows),
+        rows=[rows[case] for case in order],
+        counts=collections.Counter(row["status"] for row in rows.values()),
         drawn=len(drawn),
         summary=summary,
-        plots=summary and _plots(rows, summary["unit"]),
+        plots=summary and _plots(rows.values(), summary["unit"]),
         colours=COLOURS,
     )
     write_whole(Path(output), page.encode())
@@ -106,49 +106,51 @@ def _row(case: Case, root: Path) -> dict[str, Any]:
     row: dict[str, Any] = {"name": case_stem(case, root, ()), "status": case.status or "label"}
     notes = [case.columns.get("note", "")]
     if isinstance(case, Detection):
-        row["confidence"] = case.confidence
+        row["confidence"] = None if case.pose is None else case.confidence
         notes += [case.reason, case.message]
     if case.pose is not None:
         row["size"] = " × ".join(f"{side:.3g}" for side in case.pose.size)
     elif not case.status:
         row["status"] = "no box"
-    elif case.status in ("absent", "error"):
-        row["confidence"] = 0
     if notes[0] and not case.status:
         row["status"] = "review"
     return row | {"group": case.group, "notes": [note for note in notes if note]}
 
 
 def _check(
-    cases: Sequence[Case],
-    rows: list[dict[str, Any]],
-    undirected: bool,
-    progress: Callable[[Progress], None] | None,
+    rows: dict[Case, dict[str, Any]], undirected: bool, progress: Callable[[Progress], None] | None
 ) -> None:
     """Adds what training would say about the labels to their rows."""
-    if not any(case.pose and case.status in ("", "ok") for case in cases):
+    if not any(case.pose and case.status in ("", "ok") for case in rows):
         return
-    labels, by_case = usable_labels(cases, least=1), dict(zip(cases, rows, strict=True))
+    labels = usable_labels(rows, least=1)
     for finding in check_labels(labels, undirected=undirected, progress=progress)[1]:
-        row = by_case[labels.cases[finding.case]]
+        row = rows[labels.cases[finding.case]]
         row["notes"].append(finding.message)
-        row["status"] = "error" if finding.is_error or row["status"] == "error" else "review"
+        if finding.is_error:
+            row |= {"status": "error", "confidence": None}
+        elif row["status"] != "error":
+            row["status"] = "review"
 
 
 def _urgency(row: dict[str, Any]) -> tuple[float, ...]:
     confidence = _CORRECTED if row.get("confidence") is None else row["confidence"]
     return (
+        row["status"] != _NO_DETECTION["status"],
         -row.get("error", -1),
         row["status"] != "error",
+        row["status"] != "absent",
         row["status"] in ("ok", "label"),
         confidence,
     )
 
 
-def _pictures(case: Case, truth: Case | None) -> dict[str, Any]:
-    cases = {"found" if isinstance(case, Detection) or truth else "true": case}
+def _pictures(image: Image | InputError, case: Case, truth: Case | None) -> dict[str, Any]:
+    is_found = case is not truth and (truth or isinstance(case, Detection))
+    cases = {"found" if is_found else "true": case}
     try:
-        image = image_of(case)
+        if isinstance(image, InputError):
+            raise image
         views = views_of(image, cases | ({"true": truth} if truth else {}), _SIDE[image.dim])
     except InputError as error:
         return {"undrawn": case.without_name(str(error))}
@@ -169,7 +171,7 @@ def _encoded(view: View) -> dict[str, Any]:
     return {"jpeg": jpeg, "side": len(view.pixels), "name": view.name, "overlays": overlays}
 
 
-def _plots(rows: list[dict[str, Any]], unit: str) -> str:
+def _plots(rows: Iterable[dict[str, Any]], unit: str) -> str:
     """The errors' distribution, and the errors against the confidence, as a PNG in base 64."""
     figure = Figure(figsize=(9, 3), layout="constrained")
     left, right = figure.subplots(1, 2)
