@@ -65,6 +65,9 @@ def test_a_bad_file_in_a_folder_is_an_error_row(run, loads_at_once, tables, mode
         ("detect a.png --model=m --output=o.csv --spacing=0", "--spacing"),
         ("detect a.csv --model=m --output=a.csv --overwrite", "an input"),
         ("detect . --model=m --output=o.csv", "holds no"),
+        ("detect a.png --model=m --model n --output=o.csv", "--model is given 2 times"),
+        ("label a b --output=o.csv --mask_values=1 --mask_values=2", "with commas"),
+        ("train a.csv --model=m --set=a=1 --set=b=2 --resume --resume", "a.csv: No such file"),
         ("demo --dim=4", "dim"),
         ("info a.png", "no such file"),
     ],
@@ -74,6 +77,38 @@ def test_a_mistake_is_one_line_and_status_2(run, tmp_path, words, message):
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_flag_overrides_a_flag_file_but_is_not_repeated_in_one(run, tmp_path):
+    words = "detect", "a.png", "--output=o.csv", "--flagfile", "flags"
+    (tmp_path / "base").write_text("--model=first\n")
+    (tmp_path / "flags").write_text("# --model=old\n--flagfile=base\n--model=second\n")
+    assert "second is not a model" in run(*words)[2]
+    assert "third is not a model" in run(*words, "--model=third")[2]
+    (tmp_path / "flags").write_text("--model=first\n--model=second\n")
+    assert "--model is given 2 times in flags" in run(*words)[2]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "detect a.png --model=m --output=loop.csv",
+        "detect a.png --model=m --output=loop.csv/below.csv --resume",
+        "detect a.png --model=m --output=o.csv --crops=loop.csv",
+        "label a b --output=loop.csv --overwrite",
+        "report a.csv --output=loop.csv/page.html",
+    ],
+)
+def test_an_output_that_is_a_loop_of_links_is_refused(run, tmp_path, words):
+    (tmp_path / "loop.csv").symlink_to("loop.csv")
+    status, _, err = run(*words.split())
+    assert (status, "loop of links" in err) == (2, True)
+
+
+def test_running_out_of_memory_ends_in_a_message(run, monkeypatch):
+    monkeypatch.setattr("msljax.cli.evaluate.run", lambda *_: bytearray(2**60))
+    status, _, err = run("evaluate", "a.csv", "b.csv")
+    assert (status, err.startswith("error: out of memory")) == (2, True)
 
 
 def test_help_needs_no_jax():

@@ -100,13 +100,13 @@ import os, signal, sys, threading
 from msljax.cli.main import main
 from msljax.workflows import cohort_writer
 
-def add(self, number, outcome, add=cohort_writer.Writer.add):
+def add(self, number, outcome, add=cohort_writer.CohortWriter.add):
     if not hasattr(self, "timer"):
         self.timer = threading.Timer(float(sys.argv[1]), os.kill, (os.getpid(), signal.SIGKILL))
         self.timer.start()
     add(self, number, outcome)
 
-cohort_writer.Writer.add, cohort_writer._SECONDS_BETWEEN_COMMITS = add, 0
+cohort_writer.CohortWriter.add, cohort_writer._SECONDS_BETWEEN_COMMITS = add, 0
 main(sys.argv[2:])
 """
 
@@ -169,7 +169,8 @@ def test_resuming_retries_errors_and_refuses_changes(run, model, model_folder, t
         ("--spacing=2", "another spacing"),
         ("--slicer=s", "other options"),
     ]:
-        status, _, err = run(*words, change)
+        others = [word for word in words if word.split("=")[0] != change.split("=")[0]]
+        status, _, err = run(*others, change)
         assert (status, message in err) == (2, True)
     with journal_of(tmp_path / "found.csv"):
         assert "another run is writing" in run(*words)[2]
@@ -220,7 +221,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_outputs(run, words, tmp_p
     with distributed.LocalCluster(
         n_workers=0, host="127.0.0.1", dashboard_address=None
     ) as scheduler:
-        address, add = scheduler.scheduler_address, cohort_writer.Writer.add
+        address, add = scheduler.scheduler_address, cohort_writer.CohortWriter.add
         command = [
             sys.executable,
             "-m",
@@ -240,7 +241,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_outputs(run, words, tmp_p
 
         try:
             scheduler.wait_for_workers(2, timeout=120)
-            monkeypatch.setattr(cohort_writer.Writer, "add", add_and_kill)
+            monkeypatch.setattr(cohort_writer.CohortWriter, "add", add_and_kill)
             assert run(*words("remote", f"--scheduler={address}"))[0] == 1
             assert workers[0].wait() == -signal.SIGKILL
         finally:

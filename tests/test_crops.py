@@ -92,9 +92,24 @@ def test_nan_and_boxes_far_outside_give_finite_crops(rng):
 
 @pytest.mark.parametrize(
     "options",
-    [{"spacing": 0}, {"spacing": 1e-6}, {"shape": (3, 4, 5)}, {"margin": -50}, {"pose": None}],
+    [
+        *({"spacing": mm} for mm in (0, 1e-6, 1e30)),
+        *({"shape": shape} for shape in ((3, 4, 5), 1e300)),
+        {"margin": -50},
+        {"pose": None},
+    ],
 )
 def test_bad_options_are_refused(rng, options):
     image, pose = scene(rng, 2)
     with pytest.raises(InputError):
         msljax.crop(image, **{"pose": pose} | options)
+
+
+def test_a_crop_that_memory_cannot_hold_is_refused_before_it_is_cut(rng, monkeypatch):
+    def capped(shape, dtype=float, empty=np.empty):
+        return empty(2**60 if np.prod(shape) > 2e9 else shape, dtype)
+
+    image, pose = scene(rng, 3)
+    monkeypatch.setattr(np, "empty", capped)
+    with pytest.raises(InputError, match="more memory than there is"):
+        msljax.crop(image, pose, shape=1000)

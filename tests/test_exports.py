@@ -103,16 +103,18 @@ def test_resuming_keeps_corrections_and_other_runs_crops_and_restores_its_own(
     (corrected := tmp_path / "marks/a/x.mrk.json").write_text("mine")
     (scans / "crops/a/x.nii.gz").unlink()
     with warnings.catch_warnings(action="always"):
-        assert "is kept as it is" in detect(*words)[2]
+        assert "are kept as they are: 1," in detect(*words)[2]
     assert (corrected.read_text(), (scans / "crops/a/x.nii.gz").exists()) == ("mine", True)
 
     PIL.Image.new("L", (9, 9)).save(scans / "a/x.png")
-    detect(*words[:-1], "--overwrite")
-    assert not corrected.exists() and not (scans / "crops/a/x.nii.gz").exists()
+    with warnings.catch_warnings(action="always"):
+        detect(*words[:-1], "--overwrite")
+    assert corrected.read_text() == "mine" and not (scans / "crops/a/x.nii.gz").exists()
 
     words = "scans/b", "--crops=c.zarr", "--crop_shape=4"
     detect(*words, "--output=first.csv")
-    detect(*words, "--output=second.csv", "--overwrite")
+    shutil.rmtree("c.zarr")
+    detect(*words, "--output=second.csv")
     assert "not empty" in detect(*words, "--output=first.csv", "--resume")[2]
 
 
@@ -126,6 +128,10 @@ def test_resuming_keeps_corrections_and_other_runs_crops_and_restores_its_own(
         ("--crops=c --crop_shape=4,4,4", "1 or 2 numbers"),
         ("--crops=c --crop_spacing=x", "--crop_spacing"),
         ("--crop_margin=3", "need --crops"),
+        ("--crops=c --crop_margin=nan", "margin is a number"),
+        ("--crops=c --crop_spacing=1e30", "spacing is from"),
+        ("--crops=c --crop_shape=100000", "smaller shape"),
+        ("--crops=deep/new --slicer=scans", "not empty"),
     ],
 )
 def test_outputs_that_would_fail_or_destroy_are_refused_first(

@@ -44,6 +44,13 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
         _numbers(options, "crop_spacing", float),
         _numbers(options, "crop_shape", int),
     )
+
+    def begin(is_resumed: bool) -> None:
+        if options.resume and not is_resumed:
+            display.say(f"There is nothing to resume for {output}, so this is a new run.")
+        if not options.scheduler:
+            display.say_backend()
+
     with display.progress_display() as show:
         tally = detect_cohort(
             options.model,
@@ -55,7 +62,7 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
             resume=options.resume,
             overwrite=options.overwrite,
             cache=cache_folder(),
-            begin=(lambda: None) if options.scheduler else display.say_backend,
+            begin=begin,
             progress=show,
         )
 

@@ -1,11 +1,14 @@
 """Dispatches to a command, and turns a user's mistake into one message and an exit status."""
 
+import collections
 import gc
 import importlib
+import itertools
 import sys
 import textwrap
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from types import ModuleType
 
 from absl import flags
@@ -41,6 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(textwrap.indent(str(error), "error: "), file=sys.stderr)
     except OSError as error:
         print(f"error: {error}", file=sys.stderr)
+    except MemoryError as error:
+        cause = f" ({error})" if str(error) else ""
+        print(f"error: out of memory{cause}; free some, or raise its limit", file=sys.stderr)
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return _INTERRUPTED
@@ -60,12 +66,35 @@ def _run(name: str, words: list[str]) -> int:
         print(_help(command, options))
         return 0
     arguments = options([name, *words])[1:]
+    _refuse_repeats(words, options)
     if len(arguments) not in command.ARGUMENTS:
         raise InputError(f"got {len(arguments)} arguments; the usage is: msljax {command.USAGE}")
     for required in getattr(command, "REQUIRED", ()):
         if not options[required].value:
             raise InputError(f"--{required} is required; the usage is: msljax {command.USAGE}")
     return int(command.run(arguments, options))
+
+
+def _refuse_repeats(words: list[str], options: flags.FlagValues, where: str = "") -> None:
+    """A repeated flag keeps only its last value, which is wanted just to override a flag file."""
+    counts: collections.Counter[str] = collections.Counter()
+    rest = itertools.takewhile(lambda word: word != "--", words)
+    for word in rest:
+        name, equals, value = word.lstrip("-").partition("=")
+        if not word.startswith("-") or (name in options and options[name].boolean):
+            continue
+        if name == "flagfile":
+            file = Path(value if equals else next(rest)).expanduser()
+            lines = [line.strip() for line in file.read_text().splitlines()]
+            own = [line for line in lines if not line.lstrip("-").startswith("flagfile")]
+            _refuse_repeats(own, options, f" in {file}")
+        elif name in options and not isinstance(options[name], flags.MultiFlag):
+            counts[name] += 1
+    for name, count in counts.items():
+        if count > 1:
+            is_list = isinstance(options[name].parser, flags.BaseListParser)
+            remedy = "give it once" + (", with commas between its values" if is_list else "")
+            raise InputError(f"--{name} is given {count} times{where}; {remedy}")
 
 
 def _overview() -> str:

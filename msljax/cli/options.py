@@ -1,13 +1,14 @@
 """Flags and checks that several commands share."""
 
 import math
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from absl import flags
 
 from msljax.errors import InputError
-from msljax.io.files import check_output
+from msljax.io.files import check_output, resolved
 
 
 def define_spacing(options: flags.FlagValues) -> None:
@@ -24,7 +25,7 @@ def check_file_output(
     output: Path, inputs: Iterable[str], overwrite: bool, suffix: str = ".csv"
 ) -> None:
     """Raises `InputError` now if the file may not or cannot be written later."""
-    if output.is_dir() or output.resolve() in (Path(name).resolve() for name in inputs):
+    if output.is_dir() or str(resolved(output)) in map(os.path.realpath, inputs):
         raise InputError(f"--output={output} is a folder or an input; name a new file")
     if output.suffix.lower() != suffix:
         raise InputError(f"--output={output} must be a {suffix} file")

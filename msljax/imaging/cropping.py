@@ -14,6 +14,8 @@ from msljax.imaging.image import MAX_VOXELS, Image
 from msljax.imaging.voxels import finite
 
 _BLUR_REACH = 3.0  # in standard deviations
+_SPACINGS = 1e-9, 1e4  # in mm: finer than any microscope's voxel, and longer than any patient
+_BYTES_PER_VOXEL = 24  # at the peak of cutting and writing a crop: its values, masks and indices
 
 
 def crop(
@@ -47,7 +49,8 @@ def crop(
     extent = np.asarray(pose.size) + 2 * margin
     if not (np.isfinite(extent) & (extent > 0)).all():
         raise InputError(f"a margin of {margin} leaves nothing of a box of size {pose.size}")
-    steps = per_axis("spacing", image.spacing.min() if spacing is None else spacing, image.dim)
+    finest = np.full(image.dim, image.spacing.min())
+    steps = finest if spacing is None else per_axis("spacing", spacing, image.dim)
     lengths = per_axis("shape", extent / steps * (1 - 1e-7) if shape is None else shape, image.dim)
     if spacing is None and shape is not None:
         steps = extent / lengths
@@ -64,9 +67,29 @@ def per_axis(name: str, value: ArrayLike, dim: int) -> np.ndarray:
     if numbers.shape not in ((1,), (dim,)) or not ((numbers > 0) & (numbers < np.inf)).all():
         raise InputError(f"a crop's {name} is 1 or {dim} numbers above 0, not {numbers.tolist()}")
     numbers = np.broadcast_to(numbers, dim)
-    if name == "shape" and numbers.prod() > MAX_VOXELS:
-        raise InputError(f"a crop of shape {numbers} is over {MAX_VOXELS:,} voxels", "too_large")
-    return np.ceil(numbers).astype(int) if name == "shape" else numbers
+    if name == "shape":
+        return _fitting(np.ceil(numbers))
+    if numbers.min() < _SPACINGS[0] or numbers.max() > _SPACINGS[1]:
+        limits = " to ".join(f"{limit:g}" for limit in _SPACINGS)
+        raise InputError(f"a crop's spacing is from {limits} mm, not {numbers.tolist()}")
+    return numbers
+
+
+def _fitting(shape: np.ndarray) -> np.ndarray:
+    """The shape as integers, if such a crop is within the limit and there is memory to cut it."""
+    count = math.prod(shape.tolist())
+    try:
+        if count <= MAX_VOXELS:
+            np.empty(int(count) * _BYTES_PER_VOXEL, np.uint8)  # reserved, but never touched
+            return shape.astype(int)
+        cause = f"is over {MAX_VOXELS:,} voxels"
+    except MemoryError:
+        cause = f"needs {count * _BYTES_PER_VOXEL / 1e9:.1f} GB, more memory than there is"
+    sides = " × ".join(f"{side:.0f}" for side in shape)
+    raise InputError(
+        f"a crop of {sides} voxels {cause}; give it a smaller shape or a coarser spacing",
+        "too_large",
+    )
 
 
 def resample(
@@ -103,6 +126,7 @@ def _sampled(
     step, lengths = np.linalg.solve(image.affine, affine), np.array(image.voxels.shape)
     dtype = image.voxels.dtype.newbyteorder("=") if nearest else np.dtype(np.float32)
     sigma = np.sqrt(np.maximum((step[:-1, :-1] ** 2).sum(1) - 1, 0)) / 2 * (not nearest)
+    sigma = np.minimum(sigma, lengths)  # wider, it changes little and takes ever longer
     wanted = _reached(np.linalg.inv(step), -0.5 + 0 * lengths, lengths - 0.5, 0, np.array(shape))
     first, stop = _reached(step, wanted[0], wanted[1] - 1, 1 + _BLUR_REACH * sigma, lengths)
     result = np.zeros(shape, dtype)

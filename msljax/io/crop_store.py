@@ -7,7 +7,7 @@ nothing was written, so a half-written store cannot pass for a whole one.
 import json
 import math
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,24 +22,26 @@ FORMAT_VERSION = 1
 _ENTRIES_IN_A_CHUNK = 1024  # of the small arrays; each crop is a chunk of its own
 
 
-def store_run(path: Path) -> str | None:
-    """The name of the run that made the store at this path, or None if there is no store."""
+def store_attributes(path: Path) -> dict[str, Any]:
+    """The `run`, `unit` and `table` that a store was made for. Empty if there is no store."""
     try:
-        return str(json.loads((path / "zarr.json").read_bytes())["attributes"]["msljax"]["run"])
+        return dict(json.loads((path / "zarr.json").read_bytes())["attributes"]["msljax"])
     except (OSError, ValueError, LookupError, TypeError):
-        return None
+        return {}
 
 
 class CropStore:
     """A run's store. One from another run is replaced only by `finish`."""
 
-    def __init__(self, path: Path, run: str, count: int, shape: Sequence[int], unit: str) -> None:
+    def __init__(
+        self, path: Path, attributes: Mapping[str, str], count: int, shape: Sequence[int]
+    ) -> None:
         self.path = self.folder = path.resolve()
-        if path.exists() and store_run(path) != run:
+        if path.exists() and store_attributes(path).get("run") != attributes["run"]:
             self.folder = self.path.with_name(f".{self.path.name}.partial")
-        self.is_new = store_run(self.folder) != run
+        self.is_new = store_attributes(self.folder).get("run") != attributes["run"]
         if self.is_new:
-            about = {"format_version": FORMAT_VERSION, "run": run, "unit": unit}
+            about = {"format_version": FORMAT_VERSION, **attributes}
             group = {"zarr_format": 3, "node_type": "group", "attributes": {"msljax": about}}
             shutil.rmtree(self.folder, ignore_errors=True)
             with scratch_beside(self.folder) as scratch:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from msljax.errors import InputError
+from msljax.io.files import resolved
 
 
 class Journal:
@@ -28,11 +29,11 @@ class Journal:
     def __setitem__(self, name: str, value: Any) -> None:
         self._database.execute("REPLACE INTO notes VALUES (?, ?)", (name, json.dumps(value)))
 
-    def start(self, identity: Mapping[str, Any]) -> None:
-        """Forgets any earlier run, and gives this one a name under the note "run"."""
+    def start(self, identity: Mapping[str, Any], run: str | None = None) -> None:
+        """Forgets any earlier run. The note "run" gets the given name, or a random one."""
         self._database.execute("DELETE FROM rows")
         self._database.execute("DELETE FROM notes")
-        self["identity"], self["run"] = identity, uuid.uuid4().hex
+        self["identity"], self["run"] = identity, run or uuid.uuid4().hex
 
     def check(self, identity: Mapping[str, Any], what: str) -> None:
         """Refuses to go on with another run. The keys of `identity` say what has changed."""
@@ -66,7 +67,8 @@ class Journal:
 
 def journal_path(table: Path) -> Path:
     """Where a table's journal lies."""
-    return table.with_name(f".{table.name}.journal")
+    real = resolved(table)
+    return real.with_name(f".{real.name}.journal")
 
 
 @contextlib.contextmanager

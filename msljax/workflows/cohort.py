@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import hashlib
 import os
+import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,16 +13,18 @@ from typing import NamedTuple
 import msljax
 from msljax.errors import InputError
 from msljax.imaging import Case, Spacing
-from msljax.io.files import PathLike, check_output
+from msljax.io.files import PathLike, check_output, digest_of, resolved
 from msljax.io.inputs import frames_of, gather_cases
 from msljax.io.journal import Journal, journal_of, journal_path
 from msljax.io.manifest import read_manifest
+from msljax.io.ownership import locked
 from msljax.progress import Progress
-from msljax.workflows.cohort_writer import Writer, digest_of
+from msljax.workflows.cohort_writer import CohortWriter
 from msljax.workflows.detection import as_case
 from msljax.workflows.exports import Exports
 from msljax.workflows.stored_runner import stored_runner
 from msljax.workflows.streaming import stream
+from msljax.workflows.writers import Run, export_for
 
 _ERRORS_KEPT = 10
 
@@ -46,52 +49,70 @@ def detect_cohort(
     resume: bool = False,
     overwrite: bool = False,
     cache: Path | None = None,
-    begin: Callable[[], object] = lambda: None,
+    begin: Callable[[bool], object] = lambda _: None,
     progress: Callable[[Progress], None] = lambda _: None,
 ) -> Tally:
     """`msljax detect`. Rows go to a journal as they come, and from there into the table at the end.
 
     With `resume`, only rows that are missing, were errors, or whose file has changed are done.
-    `begin` is called once all checks have passed. For `cache`, see `stored_runner`.
+    `begin` is called once all checks have passed, with whether an earlier run goes on. For `cache`,
+    see `stored_runner`.
     """
     check_output(output, overwrite or (resume and journal_path(output).exists()))
-    given = [as_case(case, spacing) for case in gather_cases(inputs, leave_out=exports.crops)]
+    crops = exports.crops and resolved(exports.crops)
+    given = [as_case(case, spacing) for case in gather_cases(inputs, leave_out=crops)]
     manifest = read_manifest(model_path)
+    writers = exports.writers(manifest["dim"])
     identity = _identity(manifest["checksum"], given, exports)
-    with journal_of(output) as journal:
+    with contextlib.ExitStack() as held:
+        journal = held.enter_context(journal_of(output))
+        for lock, path in {writer.lock: writer.path for writer in writers}.items():
+            held.enter_context(locked(lock, path))
         is_resumed = _is_resumed(journal, identity, output, resume, overwrite)
-        # A run that was allowed to replace files keeps that right until it is finished.
-        may_replace = overwrite or bool(is_resumed and journal["may_replace"])
-        run = journal["run"] if is_resumed else None
-        exports.check(manifest["dim"], (Path(str(c.key[0])) for c in given), may_replace, run)
+        cases = [frame for case in given for frame in frames_of(case)]
+        run = Run(
+            resolved(output),
+            inputs,
+            cases,
+            manifest["dim"],
+            manifest["unit"],
+            name=journal["run"] if is_resumed else uuid.uuid4().hex,
+            earlier=journal["run"],
+            # A run that was allowed to replace files keeps that right until it is finished.
+            may_replace=overwrite or bool(is_resumed and journal["may_replace"]),
+        )
+        for writer in writers:
+            writer.check(run)
         if not is_resumed:
-            journal.start(identity)
+            journal.start(identity, run.name)
             journal["table"] = digest_of(output)
-        journal["may_replace"] = may_replace
+        journal["may_replace"] = run.may_replace
         journal.commit()
-        begin()
+        begin(is_resumed)
 
         runner = stored_runner(model_path, manifest["checksum"], cache)
-        cases = [frame for case in given for frame in frames_of(case)]
-        writer = Writer(journal, runner.outline, cases, inputs, output, exports)
-        todo = [number for number in range(len(cases)) if not (is_resumed and writer.has(number))]
-        export = exports if exports.crops or exports.slicer else None
+        rows = CohortWriter(journal, run, writers)
+        todo = [number for number in range(len(cases)) if not (is_resumed and rows.has(number))]
         outcomes = stream(
-            runner, (cases[n] for n in todo), len(cases), export=export, scheduler=scheduler
+            runner,
+            (cases[number] for number in todo),
+            len(cases),
+            export=export_for(writers),
+            scheduler=scheduler,
         )
         errors: list[str] = []
         with contextlib.closing(outcomes):
             for done, (number, outcome) in enumerate(zip(todo, outcomes, strict=True), 1):
-                writer.add(number, outcome)
+                rows.add(number, outcome)
                 if outcome.detection.status == "error" and len(errors) < _ERRORS_KEPT:
                     errors.append(f"{outcome.detection.name}: {outcome.detection.message}")
                 progress(Progress("detecting", done / len(todo), items=len(todo)))
-        writer.commit()
+        rows.commit()
 
         statuses = collections.Counter(row["status"] for row in journal.rows(len(cases)))
         is_written = statuses["error"] < len(cases) or not output.exists()
         if is_written:
-            writer.finish()
+            rows.finish()
         return Tally(statuses, len(cases) - len(todo), errors, is_written)
 
 
