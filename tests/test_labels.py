@@ -2,13 +2,13 @@
 
 import json
 
-import nibabel
 import numpy as np
 import PIL.Image
 import pytest
 import SimpleITK as sitk  # noqa: N813
 from dicom_files import dataset, geometry, save
 from helpers import assert_same_pose, itk_image, oblique_affine, random_poses, random_rotations
+from label_files import nifti, picture
 
 import msljax
 from msljax import Image, Pose
@@ -22,17 +22,6 @@ def folders(tmp_path):
     for name in ("images", "labels"):
         (tmp_path / name).mkdir()
     return tmp_path / "images", tmp_path / "labels"
-
-
-def nifti(path, voxels, affine=None):
-    path.parent.mkdir(exist_ok=True)
-    nibabel.save(
-        nibabel.Nifti1Image(voxels, np.diag([1, 2, 3, 1.0]) if affine is None else affine), path
-    )
-
-
-def picture(path, voxels):
-    PIL.Image.fromarray(voxels.T).save(path)
 
 
 def block(shape=(40, 30), dtype=np.uint8):
@@ -251,5 +240,22 @@ def test_yolo_and_dota_give_the_same_unclipped_box(folders):
     made = msljax.label(images, images, spacing=2, mask_values=[1, "heart"])
     assert (len(made.cases), made.undirected) == (2, True)
     for case in made.cases:
+        assert case.undirected
         assert corner_distance(relabelled_like(case.pose, pose), pose) < 1e-6
     assert "yolo.txt" in msljax.label(images, images).problems[0]
+
+
+def test_a_yolo_file_without_the_box_says_that_the_object_is_absent(folders, tmp_path):
+    images, labels = folders
+    box = " 0.2 0.2 0.8 0.2 0.8 0.5 0.2 0.5\n"
+    for name, text in {"a": "1" + box, "b": "", "c": "\r\n", "d": "0" + box}.items():
+        picture(images / f"{name}.png", block())
+        (labels / f"{name}.txt").write_text(text)
+    table = tmp_path / "cases.csv"
+    assert main(["label", str(images), str(labels), f"--output={table}", "--mask_values=1"]) == 0
+    assert [(c.status, c.pose is None, c.undirected) for c in msljax.read_cases(table)] == [
+        ("", False, True),
+        *[("absent", True, False)] * 3,
+    ]
+    with pytest.raises(msljax.InputError, match="no label holds 7"):
+        msljax.label(images, labels, mask_values=[7])

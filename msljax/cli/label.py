@@ -1,5 +1,6 @@
 """Make a case table from masks, Slicer markups, or YOLO-OBB or DOTA boxes."""
 
+import collections
 from pathlib import Path
 
 from absl import flags
@@ -18,7 +19,7 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_list(
         "mask_values",
         [],
-        "The values, segment names or classes that are the object (all).",
+        "The values, segment names, colours or classes that are the object (all).",
         options,
     )
     flags.DEFINE_string(
@@ -28,6 +29,13 @@ def define(options: flags.FlagValues) -> None:
         "axes",
         "principal",
         "principal; world, for round organs; or FROM:TO, two mask values or landmarks.",
+        options,
+    )
+    flags.DEFINE_enum(
+        "tilt",
+        "auto",
+        ["auto", "free", "none"],
+        "none keeps a box's z on the slices' normal; auto does so where they are thick and few.",
         options,
     )
     define_spacing(options)
@@ -45,6 +53,7 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
             mask_values=options.mask_values,
             group_pattern=options.group_pattern,
             axes=options.axes,
+            tilt=options.tilt,
             spacing=options.spacing,
             progress=show,
         )
@@ -60,8 +69,21 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
     msljax.write_cases(made.cases, options.output, overwrite=options.overwrite)
 
     display.say(f"Wrote {options.output}: {len(made.cases)} rows, {len(made.doubtful)} doubtful.")
+    statuses = collections.Counter(case.status for case in made.cases)
+    if statuses["review"]:
+        display.say(
+            f"Rows that are still `review`: {statuses['review']}. No one has corrected or accepted "
+            "their boxes, so train skips them. To accept one, clear its `status`."
+        )
+    if statuses["absent"]:
+        display.say(f"Rows that are `absent`, as their files hold no box: {statuses['absent']}.")
+    if made.in_slices and options.tilt == "auto":
+        display.say(
+            "The slices are thick and few, so each box keeps its z on their normal; "
+            "--tilt=free lets it tilt."
+        )
     if made.undirected:
-        display.say("These boxes have no direction; train with --undirected.")
+        display.say("These boxes have no direction. The table says so, and train takes it up.")
     elif 3 * len(made.doubtful) > len(made.cases):
         display.say("The shapes show little direction; use --axes, or train with --undirected.")
     if not options.group_pattern:

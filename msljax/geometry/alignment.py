@@ -32,11 +32,13 @@ class Shape(NamedTuple):
       points: a thousand or so.
       landmarks: NaN where they are missing.
       aim: the direction of its x axis, if that is known.
+      normal: the line that its z axis must lie on, if any. An aim is at right angles to it.
     """
 
     points: Float[np.ndarray, "points dim"]
     landmarks: Float[np.ndarray, "landmarks dim"]
     aim: Float[np.ndarray, " dim"] | None = None
+    normal: Float[np.ndarray, " dim"] | None = None
 
 
 class _Options(NamedTuple):
@@ -77,6 +79,10 @@ def _options(shape: Shape) -> _Options:
     if shape.aim is not None:  # makes the aim the first principal axis, and leaves the others be
         across = np.eye(dim) - np.outer(shape.aim, shape.aim)
         covariance = across @ covariance @ across + 9 * covariance.trace() * (np.eye(dim) - across)
+    if shape.normal is not None:  # makes the normal the last principal axis in the same way
+        across = np.eye(dim) - np.outer(shape.normal, shape.normal)
+        covariance = across @ covariance @ across - covariance.trace() * (np.eye(dim) - across)
+        names = names[names[:, 2, 2] != 0]
     variances, axes = (part[..., ::-1].copy() for part in np.linalg.eigh(covariance))
     if shape.aim is not None:
         axes[:, 0], names = shape.aim, names[names[:, 0, 0] == 1]
@@ -147,6 +153,9 @@ def _template(some: list[_Options], mean: np.ndarray) -> tuple[np.ndarray, float
 def _naming(shapes: Sequence[Shape], frames: np.ndarray) -> np.ndarray:
     """The one relabelling for the whole set."""
     names = rotations.axis_relabellings(frames.shape[-1])
+    if shapes[0].normal is not None:  # z points along the world axis that it is nearest to
+        usual = frames[:, :, 2].mean(0)
+        names = names[names[:, 2, 2] == np.copysign(1, usual[abs(usual).argmax()])]
     if shapes[0].aim is not None:
         names = names[names[:, 0, 0] == 1]
     elif frames.shape[-1] == 2:

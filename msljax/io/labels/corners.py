@@ -19,7 +19,7 @@ def read_corners(path: Path, image: Image, classes: Sequence[str]) -> list[Pose]
     """The boxes of these classes, or all of them. Corners outside the picture are not clipped.
 
     YOLO-OBB lines are a class and fractions of the picture; DOTA lines are pixels and a class. Both
-    count from the picture's outer corner.
+    count from the picture's outer corner. A file without such a box says that there is none.
     """
     if image.dim != 2:
         raise InputError("YOLO-OBB and DOTA boxes are 2D, and the image is a volume")

@@ -1,8 +1,8 @@
 """3D Slicer's markups: ROIs and points, in `.mrk.json` and `.fcsv` files."""
 
 import csv
-import dataclasses
 import json
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,8 +12,8 @@ import numpy as np
 from msljax.errors import InputError
 from msljax.geometry import Pose
 from msljax.imaging import Image
-from msljax.io.formats import itk, pictures
 from msljax.io.formats.opened import millimetres
+from msljax.io.labels.itk_geometry import itk_from_world
 
 SUFFIXES = (".mrk.json", ".fcsv")
 
@@ -26,16 +26,37 @@ _SYSTEMS = {"RAS": np.ones(3), "0": np.ones(3), "LPS": _LPS, "1": _LPS}
 _FCSV_COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
 _DEFINED = "2"  # Slicer adds this code after the columns that it names
 _THICKNESS = 1.0  # of a 2D box's ROI
+_UNDIRECTED = "undirected box"  # the label of such an ROI's control point
+_VERDICT = re.compile(r"msljax: (review) .*Detected at:((?: -?\d+\.\d+){12})")
+_UNMOVED_MM = 0.005  # above the rounding of the record, and below any move by hand
+
+
+class SlicerView(NamedTuple):
+    """An image's dimension, and the 4 × 4 matrix from its world to Slicer's RAS coordinates."""
+
+    dim: int
+    patient_from_world: np.ndarray
 
 
 class Markups(NamedTuple):
-    """Boxes and named points, in an image's world coordinates."""
+    """Boxes and named points, in an image's world coordinates.
+
+    The status is that of a detection whose box no one has corrected or accepted, and else empty.
+    A box is undirected if it was detected as such.
+    """
 
     boxes: list[Pose]
     points: list[tuple[str, np.ndarray]]
+    status: str = ""
+    undirected: bool = False
 
 
-def read_markups(path: Path, image: Image) -> Markups:
+def as_slicer_places(image: Image, source: object) -> SlicerView:
+    """Where Slicer shows an image that it reads from `source`."""
+    return SlicerView(image.dim, itk_from_world(image, source))
+
+
+def read_markups(path: Path, image: Image | SlicerView) -> Markups:
     """The ROIs, and the points that are placed. On a 2D image they are projected onto its plane."""
     text = path.read_text("utf-8-sig")
     entries = [_fcsv(text)] if path.suffix.lower() == ".fcsv" else json.loads(text)["markups"]
@@ -45,7 +66,8 @@ def read_markups(path: Path, image: Image) -> Markups:
         if system.upper() not in _SYSTEMS:
             raise InputError(f"its coordinate system is {system}; save it in LPS or RAS")
         scale = millimetres(unit if isinstance(unit, str) else unit[0])
-        matrix = back @ np.diag([*scale * _SYSTEMS[system.upper()], 1])
+        to_ras = np.diag([*scale * _SYSTEMS[system.upper()], 1])
+        matrix = back @ to_ras
         points = [
             p
             for p in entry.get("controlPoints", [])
@@ -61,25 +83,31 @@ def read_markups(path: Path, image: Image) -> Markups:
             center = entry["center"] if "center" in entry else points[0]["position"]
             # Without an orientation, the box lies on the RAS axes.
             axes = np.reshape(entry.get("orientation", np.diag(_SYSTEMS[system.upper()])), (3, 3))
-            found.boxes.append(
-                _moved(matrix, np.array(center), axes, np.array(entry["size"]), image.dim)
-            )
+            roi = np.array(center), axes, np.array(entry["size"])
+            found.boxes.append(_moved(matrix, *roi, image.dim))
+            if points and points[0].get("label") == _UNDIRECTED:
+                found = found._replace(undirected=True)
+            if points and (verdict := _VERDICT.search(points[0].get("description", ""))):
+                now = _record(_moved(np.diag([*_LPS, 1]) @ to_ras, *roi, 3))
+                if abs(now - np.array(verdict[2].split(), float)).max() < _UNMOVED_MM:
+                    found = found._replace(status=verdict[1])
     return found
 
 
 def markups_text(
-    image: Image,
+    image: Image | SlicerView,
     pose: Pose,
     landmarks: Mapping[str, np.ndarray],
     *,
     status: str = "",
     reason: str = "",
+    undirected: bool = False,
 ) -> str:
     """A `.mrk.json` file with the box as an ROI and the landmarks as points, in LPS.
 
-    A detection's status, unless it is "ok", goes into the description of the ROI's control point,
-    since Slicer drops the fields that its schema lacks. The description also records the box, so
-    that `read_markups` can tell whether someone has corrected it.
+    The status "review" goes into the description of the ROI's control point, since Slicer drops
+    the fields that its schema lacks. The description also records the box, so that `read_markups`
+    can tell whether someone has corrected it.
     """
     matrix, dim = np.diag([*_LPS, 1]) @ image.patient_from_world, image.dim
     axes = np.eye(3)
@@ -100,9 +128,9 @@ def markups_text(
         "center": box.center.tolist(),
         "orientation": box.rotation.ravel().tolist(),
         "size": box.size.tolist(),
-        "controlPoints": [point("box", box.center)],
+        "controlPoints": [point(_UNDIRECTED if undirected else "box", box.center)],
     }
-    if status not in ("", "ok"):
+    if status == "review":
         roi["controlPoints"][0]["description"] = _verdict_text(status, reason, box)
     points = [point(n, matrix[:3] @ [*np.r_[p, 0][:3], 1]) for n, p in landmarks.items()]
     entries = [{"type": "ROI", "name": "box", **common, **roi}]
@@ -111,8 +139,13 @@ def markups_text(
     return json.dumps({"@schema": _SCHEMA, "markups": entries}, indent=1)
 
 
+def _record(box: Pose) -> np.ndarray:
+    """The centre and the three sides as vectors, which any move, turn or resizing changes."""
+    return np.r_[box.center, (box.rotation * box.size).ravel()]
+
+
 def _verdict_text(status: str, reason: str, box: Pose) -> str:
-    numbers = " ".join(f"{n:.3f}" for n in np.r_[box.center, (box.rotation * box.size).ravel()])
+    numbers = " ".join(f"{n:.3f}" for n in _record(box))
     return (
         f"msljax: {status} ({reason}). Correct the box, or delete this text to accept it. "
         f"Detected at: {numbers}"
@@ -157,16 +190,3 @@ def _fcsv(text: str) -> dict[str, Any]:
 
     system = header.get("coordinatesystem", "RAS")
     return {"type": "Fiducial", "coordinateSystem": system, "controlPoints": list(points())}
-
-
-def as_slicer_places(image: Image, source: object) -> Image:
-    """A picture with a DPI tag gets the plane that ITK, and so Slicer, makes of that."""
-    if image.dim == 3 or not str(source).lower().endswith(pictures.SUFFIXES):
-        return image
-    try:
-        steps = itk.read_header(Path(str(source))).GetSpacing()[:2]
-    except ValueError:  # Slicer cannot show it at all
-        return image
-    if steps == (1, 1):
-        return image
-    return dataclasses.replace(image, plane=np.diag([*steps, 1, 1]) @ image.patient_from_world)

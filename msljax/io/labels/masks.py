@@ -1,25 +1,35 @@
-"""Segmentations: which voxels are the object, and where they lie on their image."""
+"""Segmentations: which voxels are the object."""
 
+import contextlib
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from msljax.errors import InputError
 from msljax.imaging import Image
+from msljax.imaging.soft_masks import label_map
 from msljax.io.formats import itk, pictures
+from msljax.io.formats.opened import Opened
 from msljax.io.images import opened
+from msljax.io.labels.colours import from_colours
+from msljax.io.labels.placement import place
 
-ONE_FRAME = "it labels one frame of a cine; say which, by ending its name in _frameN"
+ONE_FRAME = (
+    "it labels one frame of a cine, or one of several channels; say which, by ending its name "
+    "in _frameN"
+)
 
 _SEGMENT = re.compile(r"(Segment\d+_)(?:ID|Name)")
+_MOST_DESCRIBED = 12
+_WHOLE_IMAGE = 0.9  # of the image's volume, for a mask's grid to be no crop of it
 
 
 class Segment(NamedTuple):
-    """One named part of a Slicer segmentation."""
+    """One named part of a mask: a segment of Slicer's, or a colour."""
 
     name: str
     layer: int
@@ -28,17 +38,27 @@ class Segment(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Mask:
-    """Layers of whole numbers, with an affine into the world of the image that they label."""
+    """Layers of whole numbers, with an affine into the world of the image that they label.
+
+    Attributes:
+      layers: label maps on one grid. There are several where segments overlap.
+      affine: the image's world from their indices.
+      segments: the parts that have a name.
+      background: the value of the voxels that belong to no structure.
+      exif_notice: what was done about the image's EXIF rotation, if it mattered.
+    """
 
     layers: list[np.ndarray]
     affine: np.ndarray
     segments: list[Segment]
+    background: int = 0
+    exif_notice: str = ""
 
     def select(self, wanted: Sequence[str]) -> Image:
-        """The voxels with these values or segment names; with none, all that are not 0."""
+        """The voxels with these values or segment names; with none, all but the background."""
         chosen = np.zeros(self.layers[0].shape, bool)
-        if not wanted:
-            chosen |= np.any(self.layers, 0)
+        for layer in () if wanted else self.layers:
+            chosen |= layer != self.background
         for word in wanted:
             named = [s for s in self.segments if s.name.lower() == word.lower()]
             for segment in named:
@@ -49,31 +69,61 @@ class Mask:
 
     def describe(self) -> str:
         """What could be selected."""
-        values = [segment.name for segment in self.segments] or np.unique(self.layers)[:12].tolist()
-        return ", ".join(map(str, values))
+        values = [segment.name for segment in self.segments] or np.unique(self.layers).tolist()
+        more = ", …" if len(values) > _MOST_DESCRIBED else ""
+        return ", ".join(map(str, values[:_MOST_DESCRIBED])) + more
 
 
-def read_mask(path: Path, image: Image, frame: int | None) -> Mask:
-    """The mask of an image, or that frame of a cine's mask. It may lie on a grid of its own."""
-    with opened(path) as file:
-        segments = _segments(path) if path.name.lower().endswith("nrrd") else []
-        is_layered = segments or path.name.lower().endswith(".seg.nrrd")
-        if frame is not None and (is_layered or file.frames == 1):
+def fills(chosen: Image, image: Image) -> bool:
+    """Whether the chosen voxels line all sides of the image, as only a background does."""
+    is_whole = chosen.field_of_view.prod() > _WHOLE_IMAGE * image.field_of_view.prod()
+    sides = (chosen.voxels.take(end, axis) for axis in range(chosen.dim) for end in (0, -1))
+    return bool(is_whole) and all(side.mean() > 0.5 for side in sides)
+
+
+class MaskFile(NamedTuple):
+    """A mask's file, which stays open for all frames of its cine."""
+
+    path: Path
+    file: Opened
+    segments: list[Segment]
+    picture: Any  # Pillow's, if the file is in colour or has a palette
+
+    def read(self, image: Image, image_path: Path, frame: int | None, frames: int) -> Mask:
+        """The mask of an image, or of that one of a cine's `frames`."""
+        is_layered = self.segments or self.path.name.lower().endswith(".seg.nrrd")
+        if frame is not None and (is_layered or self.file.frames == 1):
             raise InputError(ONE_FRAME)
-        if is_layered:
-            numbers = list(range(file.frames))  # layers
-        elif file.frames > 1 and (frame is None or frame >= file.frames):
-            raise InputError(f"it has {file.frames} frames, which do not match its image's")
-        else:
-            numbers = [frame or 0]
-        images = [file.image(number, None) for number in numbers]
-        is_picture = path.name.lower().endswith(pictures.SUFFIXES)
-        layers = (
-            [_picture(path, numbers[0], images[0])] if is_picture else [i.voxels for i in images]
-        )
-    affine = _placed(images[0], image)
-    shape = (*layers[0].shape, 1)[: image.dim]
-    return Mask([_whole(layer).reshape(shape) for layer in layers], affine, segments)
+        if not is_layered and self.file.frames != (1 if frame is None else frames):
+            raise InputError(f"it has {self.file.frames} frames, which do not match its image's")
+        numbers = range(self.file.frames) if is_layered else [frame or 0]
+        stored = [self.file.image(number, None) for number in numbers]
+        affine, notice = place(stored[0], self.path, image, image_path)
+
+        layers, segments, background = [one.voxels for one in stored], self.segments, 0
+        is_lossy = self.path.suffix.lower() in (".jpg", ".jpeg")
+        # Pillow keeps 8 bits of a colour, so deeper ones count by their grey.
+        if self.picture and stored[0].dim == 2 and layers[0].dtype == np.uint8:
+            painted = from_colours(*_colours(self.picture, numbers[0]), is_lossy)
+            layers, background = [painted.values], painted.background
+            segments = [Segment(name, 0, value) for name, value in painted.by_colour.items()]
+        elif not is_layered:
+            layers = [label_map(layers[0], is_lossy=is_lossy)]
+        shape = (*layers[0].shape, 1)[: image.dim]
+        return Mask([one.reshape(shape) for one in layers], affine, segments, background, notice)
+
+
+@contextlib.contextmanager
+def open_mask(path: Path) -> Iterator[MaskFile]:
+    """Reads a mask's header."""
+    with opened(path) as file, contextlib.ExitStack() as closing:
+        name, picture = path.name.lower(), None
+        if name.endswith(pictures.SUFFIXES):
+            with contextlib.suppress(OSError):  # a TIFF of a kind that Pillow does not know
+                picture = closing.enter_context(pictures.open_with_pillow(path))
+        is_painted = picture and (picture.mode == "P" or len(picture.getbands()) > 1)
+        segments = _segments(path) if name.endswith("nrrd") else []
+        yield MaskFile(path, file, segments, picture if is_painted else None)
 
 
 def _segments(path: Path) -> list[Segment]:
@@ -91,50 +141,9 @@ def _segments(path: Path) -> list[Segment]:
     ]
 
 
-def _picture(path: Path, frame: int, grey: Image) -> np.ndarray:
-    """A palette's indices, not its colours; and a JPEG without the ringing around its edges."""
-    with pictures.open_with_pillow(path) as picture:
-        picture.seek(frame)
-        if picture.mode == "P":
-            return np.asarray(pictures.upright(picture)).T
-        if "A" in picture.getbands():
-            is_opaque = np.asarray(pictures.upright(picture).getchannel("A")).T > 0
-            if not is_opaque.all():  # drawn on a transparent layer
-                return np.maximum(grey.voxels, 1) * is_opaque
-        if picture.format == "JPEG":
-            return 255 * (grey.voxels > grey.voxels.max() / 2).astype(np.uint8)
-    return grey.voxels
-
-
-def _whole(layer: np.ndarray) -> np.ndarray:
-    if layer.dtype.kind != "f":
-        return layer
-    return np.rint(np.nan_to_num(layer, posinf=0, neginf=0)).astype(np.int32)
-
-
-def _placed(mask: Image, image: Image) -> np.ndarray:
-    """The image's world from the mask's voxels."""
-    own, shape = np.array(mask.voxels.shape), np.array(image.voxels.shape)
-    is_placed = mask.unit == "mm" and (mask.dim == 3 or mask.plane is not None)
-    # As an array is saved by someone who leaves out its image's geometry.
-    is_bare = (abs(mask.affine) == np.eye(mask.dim + 1)).all() and not mask.patient_from_world[
-        :3, 3
-    ].any()
-    if mask.voxels.shape == image.voxels.shape and is_bare:
-        return image.affine
-    if mask.dim == image.dim and not (is_placed and (image.dim == 3 or image.plane is not None)):
-        ratio = shape / own
-        if np.ptp(ratio) <= 2 * (ratio / own).max() and (not is_placed or (own == shape).all()):
-            scaling = np.diag([*ratio, 1.0])  # the same picture, at another resolution
-            scaling[:-1, -1] = (ratio - 1) / 2
-            return np.asarray(image.affine @ scaling)
-    if not is_placed or mask.dim > image.dim:
-        raise InputError(
-            f"its shape {mask.voxels.shape} does not fit its image's {image.voxels.shape}"
-        )
-    affine = mask.affine
-    if mask.dim == 2:  # one slice of a volume is as thick as a voxel is wide
-        affine = np.diag([*mask.spacing, mask.spacing.min(), 1])
-    affine = np.linalg.solve(image.patient_from_world, mask.patient_from_world @ affine)
-    kept = [*range(image.dim), 3]
-    return np.asarray(affine[np.ix_(kept, kept)])
+def _colours(picture: Any, frame: int) -> tuple[np.ndarray, np.ndarray | None]:
+    """A page's RGBA values and its palette indices, if it has any, indexed (x, y)."""
+    picture.seek(frame)
+    shown = pictures.upright(picture)
+    indices = np.asarray(shown).T if shown.mode == "P" else None
+    return np.asarray(shown.convert("RGBA")).swapaxes(0, 1), indices

@@ -1,0 +1,87 @@
+"""Where a mask's voxels lie on its image."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from msljax.errors import InputError
+from msljax.imaging import Image
+from msljax.io.labels import exif
+from msljax.io.labels.itk_geometry import is_saved_by_itk, itk_from_world, qform_from_world
+
+_SAME_GRID = 0.01  # in each entry of two affines; headers round their numbers
+
+
+class Placement(NamedTuple):
+    """A mask's affine into its image's world, and what was done about an EXIF rotation, if any."""
+
+    affine: np.ndarray
+    exif_notice: str = ""
+
+
+def place(mask: Image, mask_path: Path, image: Image, image_path: Path) -> Placement:
+    """Lays a mask over the whole image, unless both have a geometry or the mask is a crop of it."""
+    shape, code = image.voxels.shape, exif.orientation(image_path) if image.dim == 2 else 1
+    is_placed = _is_placed(mask)
+    as_shown = _laid_over(mask, image, shape)
+    if code != 1 and exif.orientation(mask_path) == 1:
+        turn = exif.shown_from_stored(code, shape)
+        if is_placed:
+            turn = exif.shown_from_itk(image_path, code, shape)
+        as_stored = _laid_over(mask, image, shape if turn[0, 0] else shape[::-1])
+        if as_stored is not None and (as_shown is None or is_placed):
+            return Placement(image.affine @ turn @ as_stored, exif.AS_STORED)
+        if as_stored is not None and as_shown is not None:
+            return Placement(image.affine @ as_shown, exif.AS_SHOWN)
+    if as_shown is not None:
+        return Placement(image.affine @ as_shown)
+    if not is_placed or mask.dim > image.dim:
+        raise InputError(f"its shape {mask.voxels.shape} does not fit its image's {shape}")
+    affine = _by_geometry(mask, mask_path, image, image_path)
+    return Placement(affine, exif.AS_STORED if code != 1 else "")
+
+
+def _is_placed(image: Image) -> bool:
+    return image.unit == "mm" and (image.dim == 3 or image.plane is not None)
+
+
+def _laid_over(mask: Image, image: Image, shape: tuple[int, ...]) -> np.ndarray | None:
+    """Indices into `shape` from the mask's, if the mask is the same picture at some resolution."""
+    if mask.dim != image.dim:
+        return None
+    own = np.array(mask.voxels.shape)
+    is_same, ratio = mask.voxels.shape == shape, shape / own
+    # As an array is saved by someone who leaves out its image's geometry.
+    is_bare = (abs(mask.affine) == np.eye(mask.dim + 1)).all()
+    is_bare &= not mask.patient_from_world[:3, 3].any()
+    if _is_placed(mask):
+        fits = is_same and (is_bare or not _is_placed(image))
+    else:
+        fits = np.ptp(ratio) <= 2 * (ratio / own).max()
+    scaling = np.diag([*ratio, 1.0])
+    scaling[:-1, -1] = (ratio - 1) / 2
+    return scaling if fits else None
+
+
+def _by_geometry(mask: Image, mask_path: Path, image: Image, image_path: Path) -> np.ndarray:
+    """Through the patient's coordinates, as the program that saved the mask took them to be."""
+    affine = mask.affine
+    if mask.dim == 2:  # one slice of a volume is as thick as a voxel is wide
+        affine = np.diag([*mask.spacing, mask.spacing.min(), 1])
+    patient_from_mask = mask.patient_from_world @ affine
+
+    def through(patient_from_world: np.ndarray) -> np.ndarray:
+        kept = [*range(image.dim), 3]
+        return np.linalg.solve(patient_from_world, patient_from_mask)[np.ix_(kept, kept)]
+
+    # A mask on the very grid of the image's sform or qform was drawn on the image's own voxels.
+    for form in image.patient_from_world, qform_from_world(image, image_path):
+        if form is None or mask.voxels.shape != image.voxels.shape:
+            continue
+        if np.allclose(through(form), image.affine, rtol=0, atol=_SAME_GRID):
+            return through(form)
+    # Any other grid fits either, so only the program that saved it tells whose coordinates it has.
+    if not _is_placed(image) or is_saved_by_itk(mask_path):
+        return through(itk_from_world(image, image_path))
+    return through(image.patient_from_world)
