@@ -261,3 +261,10 @@ def test_a_long_cine_is_read_frame_by_frame(tmp_path, voxels, syntax, monkeypatc
     path.write_bytes(path.read_bytes()[:-60])
     with pytest.raises(InputError, match="cut short"):
         read_image(path, frame=4)
+
+
+def test_slices_that_are_scaled_differently_keep_their_fractions(tmp_path, rng, voxels):
+    slopes = np.array([1, 1, 0.5, 2, 0.25])
+    for n, slope in enumerate(slopes):
+        write_slice(tmp_path, rng, voxels, n, RescaleSlope=slope, RescaleIntercept=0)
+    assert_are(found(tmp_path), [voxels * slopes])

@@ -97,7 +97,7 @@ def test_a_gzipped_cine_is_not_inflated_for_each_frame(tmp_path, planes, monkeyp
 @pytest.mark.parametrize("name", ["a.nrrd", "a.mha"])
 def test_an_itk_cine_is_read_once(tmp_path, planes, monkeypatch, name):
     sitk.WriteImage(sitk.GetImageFromArray(planes[:, None], False), tmp_path / name, True)
-    reads = counted(monkeypatch, itk, "read_array")
+    reads = counted(monkeypatch, itk, "read_whole")
     np.testing.assert_array_equal(planes_in(tmp_path), planes)
     assert len(reads) == 1
 

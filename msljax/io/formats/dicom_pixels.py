@@ -1,6 +1,6 @@
 """The pixels of DICOM slices, as grey values in the modality's unit. Through pydicom."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from msljax.errors import InputError
 from msljax.io.formats.dicom_slices import Slice, read_dataset
-from msljax.io.formats.opened import grey
+from msljax.io.formats.opened import grey, stacked
 
 # Left to itself, pydicom would use GDCM for all of these, and that can end the process on bad data.
 _DECODERS = {"50": "pillow", "80": "pyjpegls", "81": "pyjpegls", "90": "pillow", "91": "pillow"}
@@ -29,8 +29,14 @@ class Pixels:
         """Slices by rows by columns. Padding takes the darkest value that was measured."""
         # A cine is read in order, so the files that this frame does not need are done with.
         self._parsed = {s.path: self._parsed[s.path] for s in slices if s.path in self._parsed}
-        planes, paddings = zip(*map(self._plane, slices), strict=True)
-        values = np.stack(planes)
+        paddings: list[np.ndarray | None] = []
+
+        def planes() -> Iterator[np.ndarray]:
+            for plane, padding in map(self._plane, slices):
+                paddings.append(padding)
+                yield plane
+
+        values = stacked(planes(), len(slices))
         if all(padding is None for padding in paddings):
             return values
         nowhere = np.zeros(values.shape[1:], bool)

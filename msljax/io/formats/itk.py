@@ -47,22 +47,25 @@ def open_itk(path: Path) -> Opened:
     frames = size[time] if time < dim else 1 if is_colour else values
 
     @once
-    def whole() -> np.ndarray:
+    def whole() -> tuple[np.ndarray, Any]:
+        """The frames, and the image whose memory they may share."""
         if data := _ZLIB_DATA.search(text):
             is_local = data[1] == b"LOCAL"
             _check_stream(
                 *((path, data.end()) if is_local else (path.parent / data[1].decode(), 0))
             )
-        array = grey(read_array(path)) if is_colour else read_array(path)
+        image = read_whole(path)
+        array = _library().GetArrayViewFromImage(image)
+        array = grey(array) if is_colour else array
         if frames > 1 and (time == 0 or time >= dim):
             array = _transposed(array.reshape(-1, frames))
         elif frames > 1:
             array = np.moveaxis(array, dim - 1 - time, 0)
-        return array.reshape(frames, *shape[::-1])
+        return array.reshape(frames, *shape[::-1]), image
 
     def voxels(frame: int) -> np.ndarray:
-        # A copy, so that one frame does not keep the whole cine in memory.
-        return (whole()[frame].copy() if frames > 1 else whole()[0]).T
+        array, _ = whole()
+        return np.array(array[frame]).T  # a copy, which outlives the image
 
     affine = _affine(header, text, space, kinds) if _SPACING.search(text) else None
     return Opened(shape, frames, voxels, affine)
@@ -122,9 +125,14 @@ def read_header(path: Path) -> Any:
     return reader
 
 
+def read_whole(path: Path) -> Any:
+    """SimpleITK's image."""
+    return _explained(read_header(path).Execute)
+
+
 def read_array(path: Path) -> np.ndarray:
     """All values, with the slowest axis first."""
-    return np.asarray(_library().GetArrayFromImage(_explained(read_header(path).Execute)))
+    return np.asarray(_library().GetArrayFromImage(read_whole(path)))
 
 
 def _check_stream(path: Path, start: int) -> None:

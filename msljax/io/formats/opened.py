@@ -3,13 +3,16 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
 from msljax.errors import InputError
 from msljax.imaging import Image, Spacing
 from msljax.imaging.image import MAX_VOXELS
+
+T = TypeVar("T")
 
 MAX_FIELD_OF_VIEW_MM = 10_000
 """Along any axis."""
@@ -76,22 +79,34 @@ class Opened:
         return Image(voxels.reshape(self.shape[:dim]), like.affine, like.unit, like.plane)
 
 
-def once(read: Callable[[], np.ndarray]) -> Callable[[], np.ndarray]:
+def once(read: Callable[[], T]) -> Callable[[], T]:
     """For a file that can only be read whole. A failure is kept too, or each frame would retry."""
 
     @functools.cache
-    def outcome() -> np.ndarray | Exception:
+    def outcome() -> T | Exception:
         try:
             return read()
         except Exception as error:
             return error
 
-    def again() -> np.ndarray:
+    def again() -> T:
         if isinstance(result := outcome(), Exception):
             raise result.with_traceback(None)
         return result
 
     return again
+
+
+def stacked(planes: Iterator[np.ndarray], count: int) -> np.ndarray:
+    """`np.stack`, without holding the volume twice."""
+    first = next(planes)
+    volume = np.empty((count, *first.shape), first.dtype)
+    volume[0] = first
+    for number, plane in enumerate(planes, 1):
+        if not np.can_cast(plane.dtype, volume.dtype):  # slices may be scaled differently
+            volume = volume.astype(np.result_type(volume, plane))
+        volume[number] = plane
+    return volume
 
 
 def check_size(shape: tuple[int, ...]) -> None:

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from msljax.errors import InputError
-from msljax.io.formats.opened import Opened, check_size, grey, millimetres, once
+from msljax.io.formats.opened import Opened, check_size, grey, millimetres, once, stacked
 
 _MARKS = b"II", b"MM"
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6
@@ -116,7 +116,7 @@ def _open_stack(
         numbers = planes[frame].tolist()
         stored = (series[n].asarray() if has_pages else whole()[n] for n in numbers)
         # The palette of a stack only colours it on the screen.
-        return np.stack([_shown(plane, page, has_palette=False) for plane in stored]).T
+        return stacked((_shown(plane, page, has_palette=False) for plane in stored), depth).T
 
     spacing = _spacing(file) if depth > 1 else None
     if spacing and _turn(page)[0]:

@@ -1,6 +1,5 @@
 """Zarr arrays and OME-Zarr images, in Zarr 2 or 3, through tensorstore."""
 
-import functools
 import json
 import math
 from pathlib import Path
@@ -61,7 +60,7 @@ def open_zarr(path: Path) -> Opened:
         message = f"it is a Zarr group{layout} and no image; name the image or array inside it"
         raise InputError(message, "unsupported")
     driver = "zarr3" if (path / "zarr.json").exists() else "zarr"
-    store = {"driver": driver, "kvstore": {"driver": "file", "path": f"{path}/"}}
+    store: dict[str, Any] = {"driver": driver, "kvstore": {"driver": "file", "path": f"{path}/"}}
     array: Any = tensorstore.open(store, read=True).result()
 
     rank = array.rank
@@ -90,22 +89,19 @@ def open_zarr(path: Path) -> Opened:
         raise InputError("only some of its axes have a unit; give each one", "unsupported")
 
     shape = tuple(lengths.get(name, 1) for name in "xyz")
-    frames, together = lengths.get("t", 1), 1
-    if frames > 1:  # frames that share their chunks are decoded together
-        chunk = array.chunk_layout.read_chunk.shape[names.index("t")]
-        together = max(min(chunk, MAX_VOXELS // math.prod(shape)), 1)
-
-    @functools.lru_cache(maxsize=1)
-    def block(start: int) -> np.ndarray:
-        times = slice(start, min(start + together, frames))
-        index = tuple(times if n == "t" else slice(None) if n in "xyz" else 0 for n in names)
-        kept = [name for name in names if name in "txyz"]
-        values = np.asarray(array[index].read().result()).transpose(np.argsort(kept))
-        return values if "t" in kept else values[None]
+    frames = lengths.get("t", 1)
+    if frames > 1 and (chunks := array.chunk_layout.read_chunk.shape)[names.index("t")] > 1:
+        # Frames share their chunks, so the chunks of one frame are kept for the next.
+        sides = zip(names, array.shape, chunks, strict=True)
+        held = math.prod(chunk if n == "t" else side + chunk - 1 for n, side, chunk in sides)
+        cache = {"total_bytes_limit": 2 * min(held, MAX_VOXELS) * array.dtype.numpy_dtype.itemsize}
+        store |= {"context": {"cache_pool": cache}, "recheck_cached_data": False}
+        array = tensorstore.open(store, read=True).result()
 
     def voxels(frame: int) -> np.ndarray:
-        values = block(frame - frame % together)[frame % together]
-        return np.array(values, copy=together > 1 or None)
+        index = tuple(slice(None) if n in "xyz" else frame * (n == "t") for n in names)
+        order = np.argsort([name for name in names if name in "xyz"])
+        return np.asarray(array[index].read().result()).transpose(order)
 
     return Opened(shape, frames, voxels, _affine(names, axes, transforms))
 
