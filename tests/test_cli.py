@@ -64,7 +64,6 @@ def test_a_bad_file_in_a_folder_is_an_error_row(run, loads_at_once, tables, mode
         ("detect a.png --model=m --output=o.csv", "m is not a model"),
         ("detect a.png --model=m --output=o.csv --spacing=0", "--spacing"),
         ("detect a.csv --model=m --output=a.csv --overwrite", "an input"),
-        ("detect . --model=m --output=o.csv", "holds no"),
         ("detect a.png --model=m --model n --output=o.csv", "--model is given 2 times"),
         ("label a b --output=o.csv --mask_values=1 --mask_values=2", "with commas"),
         ("train a.csv --model=m --set=a=1 --set=b=2 --resume --resume", "a.csv: No such file"),
@@ -76,6 +75,12 @@ def test_a_mistake_is_one_line_and_status_2(run, tmp_path, words, message):
     status, out, err = run(*words.split())
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_without_images_is_one_line_and_status_2(run, model_folder, tmp_path):
+    status, out, err = run("detect", ".", f"--model={model_folder}", "--output=o.csv")
+    assert (status, out, err.count("\n"), "holds no" in err) == (2, "", 1, True)
     assert not list(tmp_path.iterdir())
 
 

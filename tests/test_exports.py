@@ -144,6 +144,17 @@ def test_outputs_that_would_fail_or_destroy_are_refused_first(
     assert sorted(tmp_path.rglob("*")) == before
 
 
+def test_a_2d_model_gets_a_row_for_each_slice_that_has_its_own_series(detect, tables, tmp_path):
+    pixels = msljax.read_image(tables / "test_00.png").voxels.T
+    study = {"StudyInstanceUID": "1.7", "FrameOfReferenceUID": "1.8"}
+    for n in range(5):
+        place = geometry(np.diag([1.6, 1.6, 8, 1]), n)
+        made = dataset(pixels, **place, **study, SeriesInstanceUID=f"1.2.{n}")
+        save(made, tmp_path / f"scans/{n}")
+    assert detect("scans", "--output=found.csv")[0] == 0
+    assert len(rows(tmp_path / "found.csv")) == 5
+
+
 def test_outputs_of_the_longest_names_still_have_room_for_a_suffix(tmp_path):
     cases = [msljax.Case(tmp_path / f"{'é' * 125}{last}.png") for last in "ab"]
     stems = distinct_stems(cases, tmp_path)

@@ -61,6 +61,8 @@ def test_every_bad_value_is_reported_at_once(tmp_path):
         (CLEAN.replace("size_y", "height"), "needs the columns size_y"),
         (CLEAN.replace("group", "Center X"), "center_x is there twice"),
         (CLEAN.replace("10.25", '"1,025"'), "thousands"),
+        (CLEAN.replace("10.25", '"1,025.5"'), "without thousands separators"),
+        (CLEAN + "Total,,1,11.25,22.125,-89,33,19,1.5,2\n", "row 4: column image: Total"),
         (CLEAN.replace("10.25", "10,25"), "more cells"),
         (CLEAN.replace("scans/b.png", ""), "row 3: column image"),
         ("image,status\na.png,fine\n", "not one of ok"),
@@ -71,6 +73,12 @@ def test_every_bad_value_is_reported_at_once(tmp_path):
 def test_bad_tables_name_the_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(("on_disk", "typed"), [("é", "e\u0301"), ("e\u0301", "é")])
+def test_an_accent_finds_its_file_however_it_is_composed(tmp_path, on_disk, typed):
+    (tmp_path / f"{on_disk}.png").touch()
+    assert read(tmp_path, f"image\n{typed}.png\n")[0].image.samefile(tmp_path / f"{on_disk}.png")
 
 
 def test_another_encoding_names_the_remedy(tmp_path):

@@ -16,6 +16,7 @@ _MAX_HEADER = csv.field_size_limit()
 _FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = re.compile(r"[+-]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")
 _EMPTY = ("", "na", "n/a", "#n/a", "nan", "null", "none")
 
 
@@ -96,7 +97,8 @@ def parse_number(cell: str, decimal_mark: str) -> float:
     if text.lower() in _EMPTY:
         return math.nan
     if not _NUMBER.fullmatch(text) or math.isinf(value := float(text.replace(",", "."))):
-        raise ValueError(f"{cell!r} is not a number")
+        remedy = "; save it without thousands separators" if _GROUPED.fullmatch(text) else ""
+        raise ValueError(f"{cell!r} is not a number{remedy}")
     if _MAYBE_THOUSANDS.fullmatch(text) and not (decimal_mark and decimal_mark in text):
         raise ValueError(
             f"{cell!r} may have a thousands separator; use one decimal mark throughout"

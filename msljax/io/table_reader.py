@@ -2,6 +2,7 @@
 
 import collections
 import os
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from msljax.io.sheets import Sheet, decimal_marks, read_sheet
 from msljax.io.table_row import Row
 
 _QUATERNION_TOLERANCE = 0.05
+_SUMMARIES = ("total", "totals", "sum", "mean", "average")  # as a spreadsheet's last row begins
 _TRUE, _FALSE = ("true", "yes", "1"), ("false", "no", "0")
 
 
@@ -139,6 +141,8 @@ class _Layout:
     def case(self, row: Row) -> Case:
         if not row.text("image"):
             row.problems.append("column image: empty; name the file or remove the row")
+        if row.text("image").lower() in _SUMMARIES and not self._path(row.text("image")).exists():
+            row.problems.append(f"column image: {row.text('image')} is no file; remove the row")
         fields: dict[str, Any] = {
             "image": self._path(row.text("image")),
             "group": row.text("group") or None,
@@ -163,7 +167,14 @@ class _Layout:
         return Detection(**fields, **_result(row), dim=self.dim, landmark_names=self.landmarks)
 
     def _path(self, text: str) -> Path:
-        return Path(os.path.normpath(self.folder / text.replace("\\", "/")))
+        text = text.replace("\\", "/")
+        path = Path(os.path.normpath(self.folder / text))
+        if text.isascii() or os.path.lexists(path):
+            return path
+        # macOS may spell an accent as a character of its own, and other systems tell the two apart.
+        spellings = (unicodedata.normalize(form, text) for form in ("NFC", "NFD"))
+        others = (os.path.normpath(self.folder / spelling) for spelling in spellings)
+        return Path(next(filter(os.path.lexists, others), path))
 
     def _frame(self, row: Row) -> int | None:
         if (numbers := row.numbers(["frame"])) is None:

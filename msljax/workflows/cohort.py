@@ -60,9 +60,9 @@ def detect_cohort(
     """
     check_output(output, overwrite or (resume and journal_path(output).exists()))
     crops = exports.crops and resolved(exports.crops)
-    given = [as_case(case, spacing) for case in gather_cases(inputs, leave_out=crops)]
     manifest = read_manifest(model_path)
     writers = exports.writers(manifest["dim"])
+    given = [as_case(case, spacing) for case in gather_cases(inputs, crops, dim=manifest["dim"])]
     identity = _identity(manifest["checksum"], given, exports)
     with contextlib.ExitStack() as held:
         journal = held.enter_context(journal_of(output))

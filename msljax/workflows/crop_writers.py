@@ -9,6 +9,7 @@ import functools
 import gzip
 import math
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -57,7 +58,9 @@ class NiftiCropWriter(FolderWriter):
         """Also refuses a folder with other images, or with another table's crops in the way."""
         super().check(run)
         self.run = run
-        for case in () if run.is_resumed else images_in(self.path):
+        with warnings.catch_warnings(action="ignore"):  # files that are no images do not matter
+            present = [] if run.is_resumed else list(images_in(self.path))
+        for case in present:
             if not is_own_file(Path(str(case.image))):
                 raise InputError(f"{case.name} is no crop; give the crops a folder of their own")
         _check_outside_inputs(self.path, run)
