@@ -29,6 +29,7 @@ def test_train_detect_evaluate_and_info(run, tables, tmp_path):
     assert "2D, 150 × 130" in run("info", tables / "test_00.png")[1]
 
 
+@pytest.mark.filterwarnings("always:passed over")
 def test_a_bad_file_in_a_folder_is_an_error_row(run, loads_at_once, tables, model_folder, tmp_path):
     (tmp_path / "scans/deep").mkdir(parents=True)
     shutil.copy(tables / "test_00.png", tmp_path / "scans/deep/good.png")
@@ -36,7 +37,7 @@ def test_a_bad_file_in_a_folder_is_an_error_row(run, loads_at_once, tables, mode
         (tmp_path / "scans" / name).write_text("?")
     words = "detect", "scans", f"--model={model_folder}", "--output=found.csv"
     status, _, err = run(*words, "--spacing=1.6")
-    assert (status, "bad.png" in err) == (1, True)
+    assert (status, "bad.png" in err, "warning: passed over 1 file" in err) == (1, True, True)
     written = rows(tmp_path / "found.csv")
     assert [(row["image"], row["status"], row["reason"]) for row in written] == [
         ("scans/bad.png", "error", "unreadable"),
