@@ -1,11 +1,13 @@
-"""How often a model says `ok`: on labelled cases, on their misses, and where there is no object.
+"""How often a model says `ok`: on labelled cases, on their misses, and on spoilt images.
 
     python -m experiments.confidence --model=lv4ch.model --val=lv4ch/val.csv --other=hc18/val.csv
 
 The images without an object are made here in ways of their own, not by those of the calibration.
+With `--other` of another dimension, its volumes' slices are taken.
 """
 
-from collections.abc import Iterable
+import collections
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from absl import app, flags, logging
@@ -17,7 +19,7 @@ from msljax.workflows.evaluation import case_errors
 
 MODEL = flags.DEFINE_string("model", None, "The model.", required=True)
 VAL = flags.DEFINE_string("val", None, "A table of labelled cases.", required=True)
-OTHER = flags.DEFINE_string("other", None, "A table of other anatomy.", required=True)
+OTHER = flags.DEFINE_list("other", None, "Tables of other anatomy.", required=True)
 MOST = flags.DEFINE_integer("most", 1000, "The most images of each kind without an object.")
 
 
@@ -56,6 +58,34 @@ def spoilt(case: msljax.Case, kind: str, rng: np.random.Generator) -> msljax.Ima
     return msljax.Image(voxels, image.affine, image.unit)
 
 
+def misstated(image: msljax.Image) -> dict[str, msljax.Image]:
+    """The image with slices lost, a wrong spacing, or mirrored, by the name of the fault."""
+    voxels, affine, half = image.voxels, image.affine, image.voxels.shape[-1] // 2
+    faults = {
+        "first half": (voxels[..., :half], affine),
+        "last half": (voxels[..., half:], affine),
+        "every other slice": (voxels[..., ::2], affine),
+        "spacing doubled": (voxels, affine * ([2] * image.dim + [1])),
+        "spacing halved": (voxels, affine * ([0.5] * image.dim + [1])),
+    }
+    faults |= {f"mirrored {n}": (np.flip(voxels, n), affine) for n in range(image.dim)}
+    return {name: msljax.Image(*parts, image.unit) for name, parts in faults.items()}
+
+
+def of_dimension(cases: list[msljax.Case], dim: int) -> Iterator[msljax.Image]:
+    """The cases' images; for a 2D model, five axial slices through each volume's box."""
+    for case in cases:
+        image = image_of(case)
+        if image.dim == dim:
+            yield image
+            continue
+        axis = abs(image.affine[2, :3]).argmax()
+        for height in np.linspace(-0.8, 0.8, 5) * case.pose.size[2]:
+            index = round(image.to_voxel(case.pose.center + [0, 0, height])[axis])
+            voxels = image.voxels.take(index, axis, mode="clip")
+            yield msljax.Image.from_spacing(voxels, tuple(np.delete(image.spacing, axis)))
+
+
 def main(_: list[str]) -> None:
     """Prints the counts."""
     logging.set_verbosity(logging.WARNING)  # Orbax is talkative
@@ -67,7 +97,8 @@ def main(_: list[str]) -> None:
         found = list(found)
         sure = sorted(round(one.confidence or 0, 2) for one in found)
         print(f"{name}: {sum(one.status == 'ok' for one in found)} of {len(found)} ok", end="")
-        print(f"; confidence {sure[0]} to {sure[-1]}" if sure else "", flush=True)
+        reasons = dict(collections.Counter(one.reason for one in found if one.reason))
+        print(f"; confidence {sure[0]} to {sure[-1]}; {reasons}" if sure else "", flush=True)
 
     found = list(msljax.detect_all(model, val))
     is_miss = case_errors(val, found, model.options["undirected"])["is_miss"]
@@ -83,7 +114,12 @@ def main(_: list[str]) -> None:
         "cropped",
     ):
         count(kind, (msljax.detect(model, spoilt(case, kind, rng)) for case in val[: MOST.value]))
-    count("other anatomy", msljax.detect_all(model, msljax.read_cases(OTHER.value)[: MOST.value]))
+    faults = [misstated(image_of(case)) for case in val[: MOST.value]]
+    for kind in faults[0]:
+        count(kind, (msljax.detect(model, images[kind]) for images in faults))
+    for table in OTHER.value:
+        others = of_dimension(msljax.read_cases(table)[: MOST.value], model.dim)
+        count(table, (msljax.detect(model, image) for image in others))
 
 
 if __name__ == "__main__":

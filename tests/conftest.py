@@ -64,7 +64,8 @@ def tables(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def model(tables):
-    return msljax.train(tables / "train.csv", mirror="y", settings=QUICK)
+    with pytest.warns(UserWarning, match="8 held-out cases are too few to judge"):
+        return msljax.train(tables / "train.csv", mirror="y", settings=QUICK)
 
 
 @pytest.fixture(scope="session")

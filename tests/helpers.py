@@ -2,11 +2,14 @@
 
 import csv
 import itertools
+from pathlib import Path
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from msljax import Image, Pose
+
+STORED = Path(__file__).parent / "stored"
 
 
 def random_rotations(rng, count, dim):

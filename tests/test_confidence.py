@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
+from helpers import STORED
 
 import msljax
-from msljax import Image
-from msljax.methods import Calibration
+from msljax import Image, Pose
+from msljax.confidence import Calibration, SizeRange
 from msljax.workflows.detection import Answer, judged
 from msljax.workflows.phantoms import phantoms
 from msljax.workflows.runner import Outline
+from msljax.workflows.validation import validation_warning
 
 
 @pytest.fixture(scope="module")
@@ -25,8 +27,7 @@ def test_the_object_is_ok_and_its_absence_is_not(model, unseen, rng):
         without.append(Image(np.where(abs(places).max(-1) < 0.6, 60, image.voxels), image.affine))
         without.append(Image(255 - image.voxels, image.affine))
     assert {(f.status, f.reason) for f in msljax.detect_all(model, without)} <= {
-        ("review", "low_confidence"),
-        ("review", "cut_off"),
+        ("review", reason) for reason in ("low_confidence", "cut_off", "unusual_size", "truncated")
     }
 
 
@@ -38,13 +39,63 @@ def test_a_box_that_the_edge_cuts_off_is_marked(model, unseen):
         sure = Answer(case.pose, np.zeros((3, 2)), np.array(model.calibration.usual))
         reasons = [judged(Outline.of(model), case, i, sure).reason for i in (case.image, half)]
         assert reasons == ["", "cut_off"]
+        hopeless = sure._replace(evidence=sure.evidence - 20)
+        assert judged(Outline.of(model), case, half, hopeless).reason == "low_confidence"
+
+
+@pytest.mark.parametrize("factor", [0.5, 2])
+def test_a_wrong_spacing_is_never_ok(model, unseen, factor):
+    found = [msljax.detect(model, Image.from_spacing(c.image.voxels, 1.6 * factor)) for c in unseen]
+    assert {one.status for one in found} == {"review"}
+    assert all("spacing" in one.message for one in found if one.reason != "cut_off")
+
+
+def test_sizes_outside_the_training_range_name_their_cause(rng):
+    sizes = np.array([110, 90, 80]) * np.exp(rng.normal(0, 0.1, (200, 3)))
+    size_range = SizeRange.fit(sizes, np.c_[rng.uniform(300, 400, (200, 2)), sizes[:, 2]], False)
+    calibration = Calibration((0.0,), (1.0,), 3.0, 0.1, 0.8, size_range=size_range)
+    model = Outline(3, "mm", (), (), calibration, 1, False, True)
+
+    def reason(size, view):
+        image = Image.from_spacing(np.ones((10, 10, 10)), tuple(np.divide(view, 10)))
+        pose = Pose(image.to_world([4.5] * 3), np.eye(3), size)
+        answer = Answer(pose, np.zeros((0, 3)), np.zeros(1))
+        return judged(model, msljax.Case(image), image, answer).reason
+
+    assert reason([110, 90, 80], [350, 350, 80]) == ""
+    assert reason([110, 90, 80], [140, 140, 90]) == ""  # cropped around the object
+    assert reason([110, 90, 80], [500, 500, 1800]) == ""  # the whole body
+    assert reason([110, 90, 40], [350, 350, 40]) == "truncated"
+    assert reason([110, 90, 40], [350, 350, 200]) == "unusual_size"
+    assert reason([220, 180, 160], [700, 700, 160]) == "unusual_size"
+    assert reason([55, 45, 40], [175, 175, 40]) == "unusual_size"
+    # This box is small but possible. With so small a field of view, a wrong spacing is likelier.
+    assert reason([90, 74, 66], [350, 350, 66]) == ""
+    assert reason([90, 74, 66], [260, 260, 66]) == "unusual_size"
+
+
+def test_a_mirror_image_is_named_as_the_cause():
+    stored = msljax.load(STORED / "format3/auto_3d")
+    image = msljax.read_image(STORED / "images/plain.nii.gz")
+    flipped = Image(image.voxels[::-1], image.affine)
+    assert [msljax.detect(stored, one).reason for one in (image, flipped)] == ["", "mirrored"]
+
+
+def test_a_model_that_misses_its_held_out_cases_is_not_sure_of_itself(rng):
+    has_object = np.arange(400) < 200
+    is_right = has_object & (rng.uniform(size=400) < 0.4)
+    evidence = rng.normal(size=(400, 1)) + 8 * has_object[:, None]
+    calibration = Calibration.fit(evidence, is_right, has_object, np.zeros(1))
+    assert calibration.confidence(evidence, np.ones(2), np.ones(2)).max() < 0.5
+    assert "in pixels" in validation_warning({"cases": 40, "misses": 24})
+    assert validation_warning({"cases": 40, "misses": 2}) is None
 
 
 def test_the_fit_recovers_a_known_chance_and_never_rewards_a_bad_sign(rng):
     is_right = rng.uniform(size=20_000) < 0.5
     evidence = rng.normal(size=(20_000, 2)) + np.outer(is_right, [2, -1])
-    calibration = Calibration.fit(evidence, is_right, np.array([0.0, 0.2]))
-    confidence = calibration.confidence(evidence)
+    calibration = Calibration.fit(evidence, is_right, is_right, np.array([0.0, 0.2]))
+    confidence = calibration.confidence(evidence, np.ones(2), np.ones(2))
     for low in (0.1, 0.4, 0.7):
         chosen = (low < confidence) & (confidence < low + 0.2)
         assert is_right[chosen].mean() == pytest.approx(confidence[chosen].mean(), abs=0.05)

@@ -2,20 +2,21 @@ import dataclasses
 import json
 import os
 import shutil
+import signal
 from pathlib import Path
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import numpy as np
+import orbax.checkpoint
 import pytest
 
 import msljax
 from msljax import InputError
-from msljax.io.images import image_of
-from msljax.io.manifest import checksum
+from msljax.imaging import sample
+from msljax.io.checkpoints import checkpoints_in
 from msljax.methods import Auto
-from msljax.workflows.detection import answer_for
-from msljax.workflows.runner import runner_of
 
 
 @pytest.fixture
@@ -109,22 +110,82 @@ def test_own_code_needs_its_recipe_and_the_recipe_must_fit(model, tmp_path):
         msljax.load(path, method=Auto({"scan": {"trunk": Trunk(5)}}))
 
 
-def test_format_1_keeps_its_box_and_its_uncalibrated_confidence(model, copy, tables):
-    manifest = json.loads((copy / "model.json").read_text()) | {"format_version": 1}
-    for name in ("template", "calibration", "part_model"):
-        del manifest[name]
-    (copy / "model.json").write_text(json.dumps(manifest | {"checksum": checksum(manifest)}))
-    case = msljax.read_cases(tables / "test.csv")[0]
-    old, new = msljax.detect(msljax.load(copy), case), msljax.detect(model, case)
-    np.testing.assert_allclose(old.pose.corners(), new.pose.corners(), atol=1e-3)
-    score = answer_for(runner_of(model), image_of(case)).evidence[1]
-    assert old.confidence == pytest.approx(1 / (1 + np.exp(-score)), abs=1e-4)
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Biased:
+    inner: object
+    bias: np.ndarray
+    gain: float = dataclasses.field(default=1.0, metadata={"static": True})
+
+    def __call__(self, grid, poses):
+        evaluation = self.inner(grid, poses)
+        return evaluation._replace(score=self.gain * evaluation.score + self.bias.sum())
 
 
-def test_format_2_keeps_its_single_search(model, copy):
-    manifest = json.loads((copy / "model.json").read_text()) | {"format_version": 2}
-    detector = manifest["detector"]
-    del detector["looks"], detector["sure_score"], detector["stages"][0]["space"]["phase"]
-    (copy / "model.json").write_text(json.dumps(manifest | {"checksum": checksum(manifest)}))
-    expected = dataclasses.replace(model.detector, looks=1, sure_score=0.0)
-    assert jax.tree.structure(msljax.load(copy).detector) == jax.tree.structure(expected)
+class Shifts(NamedTuple):
+    offsets: np.ndarray
+
+    def count(self, grid, parents):
+        return len(parents.center)
+
+    def hypotheses(self, grid, parents, index):
+        return dataclasses.replace(
+            parents[index], center=parents.center[index] + self.offsets
+        ), index
+
+
+def test_the_arrays_of_an_own_evaluator_and_space_are_saved(model, tmp_path):
+    *rest, last = model.detector.stages
+    own = {
+        "evaluator": Biased(last.evaluator, np.float32([1, 2])),
+        "space": Shifts(np.float32([3, 4])),
+    }
+    detector = dataclasses.replace(model.detector, stages=(*rest, dataclasses.replace(last, **own)))
+    msljax.save(dataclasses.replace(model, detector=detector), path := tmp_path / "own")
+
+    blank = {"evaluator": Biased(None, None), "space": Shifts(None)}
+    loaded = msljax.load(path, custom={"fine": blank})
+    assert loaded.stage("fine").space.offsets.tolist() == [3, 4]
+    for a, b in zip(*map(jax.tree.leaves, (loaded.detector, detector)), strict=True):
+        np.testing.assert_array_equal(a, b)
+    with pytest.raises(InputError, match="custom="):
+        msljax.load(path)
+    with pytest.raises(InputError, match="fine stage was trained with other code"):
+        msljax.load(path, custom={"fine": blank | {"evaluator": Biased(None, None, gain=2)}})
+
+
+def reading(level):
+    return lambda grid, poses, points: sample(grid, poses, points, level=level)
+
+
+def test_a_changed_feature_function_does_not_resume_on_the_old_weights(model, tmp_path):
+    def checkpoints(custom, **options):
+        options = {"resume": True, "overwrite": False} | options
+        return checkpoints_in(tmp_path, {"other cases": "the same"}, 2, custom, **options)
+
+    stage = model.stage("scan")
+    network = dataclasses.replace(stage.evaluator, features=reading(1))
+    with checkpoints({"scan": {"features": reading(1)}}, resume=False) as saved:
+        saved.add("object", dataclasses.replace(stage, evaluator=network))
+    with checkpoints({"scan": {"features": reading(1)}}) as saved:
+        assert [stage.name for stage in saved.finished("object")] == ["scan"]
+    for changed in ({"scan": {"features": reading(3)}}, {}):
+        with checkpoints(changed) as saved, pytest.raises(InputError, match="cannot be resumed"):
+            saved.finished("object")
+
+
+def test_ctrl_c_waits_for_the_checkpoint_that_is_being_written(model, tmp_path, monkeypatch):
+    save = orbax.checkpoint.StandardCheckpointer.save
+
+    def interrupted(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        save(*arguments)
+
+    monkeypatch.setattr(orbax.checkpoint.StandardCheckpointer, "save", interrupted)
+    run = tmp_path, {"other cases": "the same"}, 2, {}
+    first = checkpoints_in(*run, resume=False, overwrite=False)
+    with pytest.raises(KeyboardInterrupt), first as saved:
+        saved.add("object", model.stage("scan"))
+    again = checkpoints_in(*run, resume=False, overwrite=True)
+    with pytest.warns(UserWarning, match="left 1 stages"), again as saved:
+        assert len(saved.finished("object")) == 1

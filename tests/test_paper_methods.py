@@ -17,7 +17,7 @@ from msljax.workflows.training import train
 def trained(method, programs, count=40, **options):
     """Every program of the training is also lowered for accelerators; these must be among them."""
     cases = phantoms(count, max_turn_deg=30)
-    with lowering_each_program() as names:
+    with lowering_each_program() as names, pytest.warns(UserWarning, match="held-out cases"):
         model = train(cases, method=method, mirror="y", settings=SETTINGS[method], **options)
     assert {"survivors_of", *programs} <= names
     return model

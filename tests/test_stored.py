@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorstore
+from helpers import STORED
 
 import msljax
 from msljax.io.crop_store import store_run
 from msljax.workflows.phantoms import phantoms
 
-STORED = Path(__file__).parent / "stored"
 MODELS = sorted(str(file.parent.relative_to(STORED)) for file in STORED.glob("*/*/model.json"))
 
 

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from conftest import QUICK
+from helpers import STORED
 from lowering import lowering_each_program
 
 import msljax
@@ -46,11 +47,13 @@ def test_a_resumed_run_with_the_same_seed_gives_the_same_model(model, tables, tm
         if progress.task == "scale stage":
             raise Stopped
 
-    with pytest.raises(Stopped):
+    with pytest.raises(Stopped), pytest.warns(UserWarning, match="nothing to resume"):
         train(stop_in_the_fourth_stage)
+    with pytest.raises(InputError, match=r"left 3 finished stages.*--resume"):
+        train(None, resume=False)
     with pytest.raises(InputError, match="other options"):
         train(None, mirror=None)
-    with lowering_each_program() as lowered:
+    with lowering_each_program() as lowered, pytest.warns(UserWarning, match="too few"):
         again = train(reports.append)
     assert {"_take_steps", "draw_examples", "survivors_of"} <= lowered
     for a, b in zip(*(jax.tree.leaves(m.detector) for m in (model, again)), strict=True):
@@ -135,6 +138,7 @@ def test_too_little_data_and_bad_options_are_refused():
         ([*cases, cases[0]], {}, "more than once"),
         (cases, {"mirror": "z"}, "--mirror"),
         (cases, {"method": "unet"}, "no method 'unet'"),
+        (cases, {"method": msljax.load(STORED / "format3/auto_2d")}, "method=model.method"),
         (cases, {"seed": -1}, "seed"),
         (cases, {"settings": {"speed": 2}}, "unknown setting"),
     ]:

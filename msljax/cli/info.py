@@ -43,6 +43,7 @@ def _model(path: Path) -> Iterator[str]:
     from msljax.cli.display import error_table
     from msljax.io.manifest import read_manifest
     from msljax.methods.settings import as_text
+    from msljax.workflows.validation import validation_warning
 
     model = read_manifest(path)
     plan, unit = model["grid_plan"], model["unit"]
@@ -56,6 +57,8 @@ def _model(path: Path) -> Iterator[str]:
     yield f"ok from a confidence of: {model['calibration']['least_confidence']:.2f}"
     yield f"stages: {', '.join(stage['name'] for stage in model['detector']['stages'])}"
     yield f"\nOn held-out cases:\n{error_table(model['validation'])}"
+    if warning := validation_warning(model["validation"]):
+        yield f"warning: {warning}"
     yield "\nSettings, for `train --set=NAME=VALUE`:"
     yield from (f"  {name}={as_text(value)}" for name, value in model["settings"].items())
 

@@ -40,7 +40,7 @@ def define(options: flags.FlagValues) -> None:
         "set", [], "NAME=VALUE overrides a setting that `msljax info MODEL` lists.", options
     )
     flags.DEFINE_bool("resume", False, "Go on from the last finished stage.", options)
-    flags.DEFINE_bool("overwrite", False, "Replace an existing model.", options)
+    flags.DEFINE_bool("overwrite", False, "Replace a model, or an unfinished training.", options)
 
 
 def run(arguments: list[str], options: flags.FlagValues) -> int:
@@ -72,6 +72,7 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
             settings=settings,
             checkpoints=checkpoints,
             resume=options.resume,
+            overwrite=options.overwrite,
             progress=show,
         )
     msljax.save(model, options.model, overwrite=options.overwrite)

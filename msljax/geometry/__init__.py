@@ -2,6 +2,7 @@
 
 from msljax.geometry import ellipse, rotations
 from msljax.geometry.arrays import Array
+from msljax.geometry.axis_naming import AxisNaming
 from msljax.geometry.measures import MISS_SHARE, corner_distance, relabelled_like
 from msljax.geometry.overlap import overlap
 from msljax.geometry.pose import Pose, join_step, mirror_signs, parameter_count, split_step, stack
@@ -9,6 +10,7 @@ from msljax.geometry.pose import Pose, join_step, mirror_signs, parameter_count,
 __all__ = [
     "MISS_SHARE",
     "Array",
+    "AxisNaming",
     "Pose",
     "corner_distance",
     "ellipse",

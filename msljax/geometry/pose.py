@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -44,6 +44,12 @@ class Pose:
     def __getitem__(self, index: Any) -> "Pose":
         """Indexes the leading batch axes."""
         return Pose(self.center[index], self.rotation[index], self.size[index])
+
+    def __iter__(self) -> Iterator["Pose"]:
+        """Along the first batch axis. Python would index until an error, which JAX never raises."""
+        if self.center.ndim == 1:
+            raise TypeError("a single pose is not iterable; read its center, rotation and size")
+        return (self[number] for number in range(len(self.center)))
 
     def from_box(self, points: Float[Array, "... points dim"]) -> Float[Array, "... points dim"]:
         """Carries points from the box frame to the frame that the pose is given in."""

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar, cast
 
 import jax
@@ -67,6 +67,10 @@ class Grid:
         start, shape, affine, scale = tables
         integrals = self.integrals and self.integrals[index]
         return Grid(self.voxels, start, shape, affine, scale, self.gradients, integrals)
+
+    def __iter__(self) -> Iterator["Grid"]:
+        """The images of a batch."""
+        return (self[number] for number in range(len(self.scale)))
 
 
 def packed(levels: Sequence[np.ndarray], voxel_from_work: np.ndarray, scale: float | Array) -> Grid:
@@ -205,10 +209,8 @@ def unfused(voxels: Array, compute: Callable[[], T]) -> T:
 
     On a CPU, XLA would fuse the arithmetic for each pose, that for each point, and the gather into
     one scalar loop, which is three times as slow. It drops optimisation barriers too early to
-    prevent that, but never fuses across a conditional. The first voxel is border, so this one
-    always holds.
+    prevent that, but never fuses across a conditional. This one holds for any voxels, but XLA
+    cannot tell.
     """
-    like = jax.eval_shape(compute)
-    return cast(
-        T, jax.lax.cond(voxels[0] == 0, compute, lambda: jax.tree.map(jnp.zeros_like, like))
-    )
+    like, always = jax.eval_shape(compute), (voxels[0] == 0) | (voxels[0] != 0)
+    return cast(T, jax.lax.cond(always, compute, lambda: jax.tree.map(jnp.zeros_like, like)))

@@ -96,6 +96,11 @@ class Image:
         matrix[:2, [0, 1, 3]] = -np.linalg.inv(self.affine)[:2]
         return matrix
 
+    def mirrored(self, axis: int) -> "Image":
+        """The same voxels, with this world coordinate negated."""
+        signs = np.where(np.arange(self.dim + 1) == axis, -1, 1)
+        return Image(self.voxels, signs[:, None] * self.affine, self.unit)
+
     def contains(self, world_points: ArrayLike) -> np.ndarray:
         """Whether each point lies in some voxel."""
         half = np.divide(self.voxels.shape, 2)

@@ -2,22 +2,25 @@
 
 The description lists the parts that the detector is built from, so a stored model does not depend
 on what its recipe would build today. Only the classes in `PARTS` are ever constructed. A user's
-own function or module is recorded as a gap, which the recipe given to `load` fills.
+own function, module or pytree is recorded as a gap, which the code given to `load` fills.
+A pytree's arrays are stored like any others.
 """
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 
 from msljax import classifiers, features, methods, rankboost, stages
+from msljax.confidence import SizeRange
 from msljax.errors import InputError
-from msljax.geometry import Pose
+from msljax.geometry import AxisNaming, Pose
 from msljax.imaging import GridPlan, RasterPlan
 
 PARTS: dict[str, type] = {
+    "AxisNaming": AxisNaming,
     "Boosted": stages.Boosted,
     "Calibration": methods.Calibration,
     "Candidates": stages.Candidates,
@@ -37,6 +40,7 @@ PARTS: dict[str, type] = {
     "Ranker": rankboost.Ranker,
     "RasterPlan": RasterPlan,
     "Sieve": stages.Sieve,
+    "SizeRange": SizeRange,
     "Sizes": stages.Sizes,
     "SparseMLP": classifiers.SparseMLP,
     "Stage": stages.Stage,
@@ -49,6 +53,9 @@ PARTS: dict[str, type] = {
 
 _NAMES = {part: name for name, part in PARTS.items()}
 
+OwnCode: TypeAlias = Mapping[str, Mapping[str, Any]]
+"""A user's functions, modules and pytrees, by the name of their stage and of their field."""
+
 
 def describe(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     """The JSON form of a value. Its arrays are added to `arrays`."""
@@ -60,46 +67,73 @@ def describe(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {"array": name}
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    if isinstance(value, tuple | list):
+    if isinstance(value, np.generic):
+        return value.item()
+    if type(value) in (tuple, list):
         return [describe(item, arrays) for item in value]
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return {"dict": {key: describe(value[key], arrays) for key in sorted(value)}}
     if type(value) not in _NAMES:
-        return {"custom": True}
+        children, structure = _one_level(value)
+        is_code = jax.tree_util.treedef_is_leaf(structure)
+        return {"custom": True} | ({} if is_code else {"children": describe(children, arrays)})
     # Flax adds `parent` and `name` to every module.
     skipped = ("parent", "name") if hasattr(value, "parent") else ()
     names = [field.name for field in dataclasses.fields(value) if field.name not in skipped]
     return {"part": _NAMES[type(value)]} | {n: describe(getattr(value, n), arrays) for n in names}
 
 
-def rebuild(
-    form: Any,
-    arrays: Mapping[str, np.ndarray],
-    custom: Mapping[str, Mapping[str, Any]],
-    stage: str = "",
-    field: str = "",
-) -> Any:
-    """The inverse of `describe`. Gaps are filled from `custom`, by stage and field name."""
-    match form:
-        case list():
-            return tuple(rebuild(item, arrays, custom, stage, field) for item in form)
-        case {"part": part, **fields}:
-            stage = str(fields["name"]) if part == "Stage" else stage
-            values = {
-                str(n): rebuild(item, arrays, custom, stage, str(n)) for n, item in fields.items()
-            }
-            return PARTS[part](**values)
-        case {"array": name}:
-            return arrays[name]
-        case {"empty": shape}:
-            return np.zeros(shape, np.float32)
-        case {"dict": items}:
-            return {key: rebuild(item, arrays, custom, stage, field) for key, item in items.items()}
-        case {"custom": _}:
-            if field not in custom.get(stage, {}):
+def has_own_code(value: Any) -> bool:
+    """Whether the value's description has a gap."""
+    paths = jax.tree.leaves_with_path(describe(value, {}))
+    return any(path[-1] == jax.tree_util.DictKey("custom") for path, _ in paths)
+
+
+def rebuild(form: Any, arrays: Mapping[str, np.ndarray], custom: OwnCode) -> Any:
+    """The inverse of `describe`. Gaps are filled from `custom`."""
+
+    def build(form: Any, stage: str, field: str, given: Any) -> Any:
+        """`given` is what the user's code has in this place."""
+        match form:
+            case list():
+                items = given if isinstance(given, tuple | list) else [None] * len(form)
+                return tuple(build(f, stage, field, g) for f, g in zip(form, items, strict=True))
+            case {"part": part, **fields}:
+                stage = str(fields["name"]) if part == "Stage" else stage
+                own = custom.get(stage, {})
+                values = {
+                    str(n): build(item, stage, str(n), getattr(given, str(n), own.get(str(n))))
+                    for n, item in fields.items()
+                }
+                return PARTS[part](**values)
+            case {"array": name}:
+                return arrays[name]
+            case {"empty": shape}:
+                return np.zeros(shape, np.float32)
+            case {"dict": items}:
+                own = given if isinstance(given, Mapping) else {}
+                return {key: build(item, stage, field, own.get(key)) for key, item in items.items()}
+            case {"custom": _} if given is None:
                 raise InputError(
-                    f"its {stage} stage was trained with a `{field}` of your own, which a model "
-                    "cannot hold; load it in Python with msljax.load(path, method=recipe)"
+                    f"its {stage} stage has `{field}` of your own, whose code a model cannot hold; "
+                    "load it in Python with msljax.load(path, method=recipe), or with "
+                    f"custom={{{stage!r}: {{{field!r}: ...}}}}"
                 )
-            return custom[stage][field]
-    return form
+            case {"custom": _, "children": stored}:
+                children, structure = _one_level(given)
+                if jax.tree_util.treedef_is_leaf(structure) or len(children) != len(stored):
+                    raise InputError(
+                        f"the `{field}` of its {stage} stage is a pytree with {len(stored)} "
+                        "children; give an instance of that class, with any values in them"
+                    )
+                return structure.unflatten(build(stored, stage, field, children))
+            case {"custom": _}:
+                return given
+        return form
+
+    return build(form, "", "", None)
+
+
+def _one_level(node: Any) -> tuple[list[Any], Any]:
+    """A pytree's direct children, and the structure that puts them together again."""
+    return jax.tree.flatten(node, is_leaf=lambda child: child is not node)

@@ -9,7 +9,7 @@ from msljax.confidence import LARGEST_SCORE
 from msljax.errors import InputError
 from msljax.io.files import PathLike
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST = "model.json"
 
 
@@ -49,8 +49,9 @@ def read_manifest(path: PathLike) -> dict[str, Any]:
 def _migrated(manifest: dict[str, Any]) -> dict[str, Any]:
     """Format 1 had no calibration: its confidence was the last stage's own, and `ok` from ½.
 
-    What format 3 added has defaults under which a model of format 2 is unchanged.
+    What later formats added has defaults under which an earlier model is unchanged.
     """
+    manifest = {"axis_naming": None, "own_code_responses": []} | manifest
     if manifest["format_version"] > 1:
         return manifest
     calibration = {

@@ -13,16 +13,18 @@ import jax
 import numpy as np
 
 from msljax.errors import InputError
-from msljax.io.description import describe, rebuild
+from msljax.io.description import OwnCode, describe, rebuild
 from msljax.io.files import PathLike, check_output, flush, scratch_beside
+from msljax.io.interrupts import uninterrupted
 from msljax.io.manifest import FORMAT_VERSION, MANIFEST, checksum, digest, is_model, read_manifest
+from msljax.io.own_code import check_responses, responses
 from msljax.methods import Model, Recipe
 from msljax.stages import Network
 
 _WEIGHTS_PREFIX = "weights-"
 _WEIGHTS_GLOB = _WEIGHTS_PREFIX + "[0-9a-f]" * 32
 _PLAIN_FIELDS = ("method", "seed", "unit", "options", "settings", "validation")
-_HOST_PARTS = ("grid_plan", "calibration")
+_HOST_PARTS = ("grid_plan", "calibration", "axis_naming")
 _DEVICE_PARTS = ("detector", "part_model", "template")
 
 
@@ -55,6 +57,7 @@ def save(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
         "dim": model.dim,
         "landmark_names": model.landmark_names,
         **{name: describe(getattr(model, name), arrays) for name in _HOST_PARTS + _DEVICE_PARTS},
+        "own_code_responses": responses((model.detector, model.part_model), model.dim),
         "weights": weights,
     }
     with scratch_beside(path) as scratch:
@@ -80,24 +83,30 @@ def save(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
             shutil.rmtree(folder)
 
 
-def load(path: PathLike, *, method: Recipe | None = None) -> Model:
+def load(path: PathLike, *, method: Recipe | None = None, custom: OwnCode | None = None) -> Model:
     """Reads a model folder. Nothing that the folder names is imported or run.
 
     Args:
       path: the folder.
       method: the recipe that it was trained with, if that held code of your own.
+      custom: your own code in stages that you built by hand, as in
+        `{"scale": {"evaluator": Mine(None)}}`. A pytree gives its class and static fields, and the
+        model gives its arrays.
 
     Raises:
-      InputError: the model is missing, damaged or of a newer format, or `method` does not fit it.
+      InputError: the model is missing, damaged or of a newer format, or your code is not the code
+        that it was saved with.
     """
     manifest = read_manifest(path)
     arrays = read_arrays(Path(path) / manifest["weights"])
-    custom = method.custom if method else {}
+    custom = {**(method.custom if method else {}), **(custom or {})}
     try:
         parts = {name: rebuild(manifest[name], arrays, custom) for name in _DEVICE_PARTS}
         for stage in parts["detector"].stages:
             if stage.name in custom and isinstance(stage.evaluator, Network):
                 _check_shapes(stage.name, stage.evaluator)
+        searches = parts["detector"], parts["part_model"]
+        check_responses(searches, manifest["dim"], manifest["own_code_responses"])
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     return Model(
@@ -110,20 +119,22 @@ def load(path: PathLike, *, method: Recipe | None = None) -> Model:
 
 def write_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
     """Writes a new Orbax checkpoint."""
-    import orbax.checkpoint as ocp
+    with uninterrupted():
+        import orbax.checkpoint as ocp
 
-    with ocp.StandardCheckpointer() as checkpointer:
-        checkpointer.save(path.resolve(), arrays)
+        with ocp.StandardCheckpointer() as checkpointer:
+            checkpointer.save(path.resolve(), arrays)
     for marker in path.rglob("commit_success.txt"):
         marker.write_text("Saved.\n")  # Orbax notes the path here, which may name a person
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """The inverse of `write_arrays`."""
-    import orbax.checkpoint as ocp
+    with uninterrupted():
+        import orbax.checkpoint as ocp
 
-    with ocp.PyTreeCheckpointer() as checkpointer:
-        return dict(checkpointer.restore(path.resolve()))
+        with ocp.PyTreeCheckpointer() as checkpointer:
+            return dict(checkpointer.restore(path.resolve()))
 
 
 def _check_shapes(stage: str, network: Network) -> None:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Float
 
 from msljax.confidence import Calibration
+from msljax.geometry import AxisNaming
 from msljax.imaging import Grid, GridPlan, Image, Unit, prepare
 from msljax.methods.detector import Detector
 from msljax.methods.evidence import Template, evidence_for
@@ -33,6 +34,7 @@ class Model:
       validation: the errors on groups held out of training; see `msljax.evaluate`.
       part_model: the parts' detectors and the ranker, if it was trained with parts.
       calibration: gives the confidence. It is None only while training.
+      axis_naming: renames an undirected answer's axes as the labels named theirs.
     """
 
     method: str
@@ -47,11 +49,17 @@ class Model:
     validation: Mapping[str, Any]
     part_model: PartModel | None = None
     calibration: Calibration | None = None
+    axis_naming: AxisNaming | None = None
 
     @property
     def dim(self) -> int:
         """2 or 3."""
         return self.detector.start.pose.dim
+
+    @property
+    def is_chiral(self) -> bool:
+        """Whether the object's mirror image is no valid example."""
+        return not (self.options["mirror"] or self.options["undirected"])
 
     @property
     def grid_plans(self) -> tuple[GridPlan, ...]:
@@ -75,7 +83,8 @@ class Model:
         """Its centre, size, rotation, landmarks and evidence in one vector, for one transfer."""
         found = self.find(grids)
         evidence = evidence_for(found, grids[0], self.template, self.detector.undirected)
-        parts = found.pose.center, found.pose.size, found.pose.rotation, found.landmarks, evidence
+        pose = self.axis_naming(found.pose) if self.axis_naming else found.pose
+        parts = pose.center, pose.size, pose.rotation, found.landmarks, evidence
         return jnp.concatenate([part.ravel() for part in parts])
 
     def on_host(self) -> "Model":

@@ -1,7 +1,7 @@
 """What a method has to provide."""
 
 from collections.abc import Generator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import jax
 
@@ -12,6 +12,7 @@ from msljax.progress import Progress
 from msljax.stages import Shards, Stage
 
 
+@runtime_checkable
 class Recipe(Protocol):
     """A method: which stages there are and how to train them.
 

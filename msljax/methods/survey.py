@@ -107,7 +107,10 @@ def agreeing_boxes(pose: Pose, landmarks: np.ndarray) -> tuple[Pose, bool]:
             mean = np.nanmean(places[cases, best], 0)
         moved = mean @ rotations.axis_relabellings(pose.dim)[1:] - mean
         if np.linalg.norm(moved, axis=-1).max(1).min() > _CLEARLY_ELSEWHERE:
-            return options[cases, best], False
+            # The direction is the one that most labels came with.
+            usual = rotations.axis_relabellings(pose.dim)[np.bincount(best).argmax()].T
+            aligned = options[cases, best]
+            return Pose(aligned.center, aligned.rotation @ usual, aligned.size @ abs(usual)), False
 
     longest_first = np.diff(options.size).max(-1) <= 0
     reference = options.rotation[0, longest_first[0].argmax()]

@@ -36,6 +36,13 @@ def varied(rng: np.random.Generator, image: Image, pose: Pose, gamma: float) -> 
     return Image(low + (high - low) * shades, stretch @ image.affine, image.unit), moved
 
 
+def mirrored(image: Image, pose: Pose, axis: int) -> tuple[Image, list[Pose]]:
+    """The image with a world axis negated, and its box under each choice of an axis to reverse."""
+    flips = 1 - 2 * np.eye(pose.dim)
+    center, axes = flips[axis] * pose.center, flips[axis][:, None] * pose.rotation
+    return image.mirrored(axis), [Pose(center, axes * flip, pose.size) for flip in flips]
+
+
 def without_object(rng: np.random.Generator, image: Image, pose: Pose, number: int) -> Image:
     """The image spoilt in the `number`-th way, so that any box found in it is wrong."""
     return _WAYS[number % len(_WAYS)](rng, image, pose)

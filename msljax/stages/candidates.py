@@ -1,6 +1,7 @@
 """What passes from stage to stage."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -83,3 +84,7 @@ class Candidates:
     def __getitem__(self, index: Any) -> "Candidates":
         """Indexes the leading batch axes."""
         return jax.tree.map(lambda leaf: leaf[index], self)
+
+    def __iter__(self) -> Iterator["Candidates"]:
+        """Along the first batch axis."""
+        return (self[number] for number in range(len(self.score)))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -55,9 +56,12 @@ class Samples:
     pose: Pose
     is_positive: Bool[Array, " samples"]
 
-    def __getitem__(self, index: Array) -> "Samples":
+    def __getitem__(self, index: int | Array) -> "Samples":
         """Selects samples."""
         return Samples(self.case[index], self.pose[index], self.is_positive[index])
+
+    def __iter__(self) -> Iterator["Samples"]:
+        return (self[number] for number in range(len(self.case)))
 
 
 def draw_samples(

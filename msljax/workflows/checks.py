@@ -1,5 +1,6 @@
 """Looking over labelled cases for the mistakes that people make."""
 
+import functools
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -10,10 +11,10 @@ from msljax.confidence import share_outside
 from msljax.errors import InputError
 from msljax.geometry import Pose, rotations
 from msljax.imaging import Image, Unit
-from msljax.io.images import image_of
+from msljax.imaging.case import DOUBTFUL
 from msljax.methods.survey import Glance, glance
 from msljax.progress import Progress
-from msljax.workflows.threads import map_ahead
+from msljax.workflows.reading import mapped_images
 from msljax.workflows.training_cases import Labels
 
 _AGAINST = np.radians(135)  # from the mean orientation
@@ -44,17 +45,14 @@ def check_labels(
     labels: Labels, *, undirected: bool = False, progress: Callable[[Progress], None] | None = None
 ) -> tuple[list[Look | None], list[Finding]]:
     """Reads every image. Gives a look at each, unless it has an error, and the findings."""
-    looks: list[Look | None] = []
-    findings = []
-    for result in map_ahead(lambda number: _look(labels, number), range(len(labels.cases))):
-        looks.append(result if isinstance(result, Look) else None)
-        if isinstance(result, Finding):
-            findings.append(result)
-        if progress:
-            progress(Progress("reading images", len(looks) / len(labels.cases)))
+    look_at = functools.partial(_look, labels)
+    results = mapped_images(look_at, labels.cases, progress, "reading images")
+    looks = [result if isinstance(result, Look) else None for result in results]
+    findings = [result for result in results if isinstance(result, Finding)]
+    undirected = undirected or labels.undirected
     findings += [*_repeated(labels, looks), *_outlying(labels.pose, undirected)]
     if not undirected:
-        findings += _against(labels)
+        findings += [*_against(labels), *_doubtful(labels)]
     return looks, sorted(findings)
 
 
@@ -63,10 +61,11 @@ def described(labels: Labels, findings: Sequence[Finding]) -> list[str]:
     return [f"{labels.cases[finding.case].name}: {finding.message}" for finding in findings]
 
 
-def _look(labels: Labels, number: int) -> Look | Finding:
+def _look(labels: Labels, number: int, image: Image | InputError) -> Look | Finding:
     case, pose = labels.cases[number], labels.pose[number]
     try:
-        image = image_of(case)
+        if isinstance(image, InputError):
+            raise image
         _check_place(image, pose, dict(case.landmarks))
     except InputError as error:
         return Finding(number, case.without_name(str(error)), is_error=True)
@@ -108,6 +107,13 @@ def _outlying(pose: Pose, undirected: bool) -> Iterator[Finding]:
         yield Finding(
             int(number), f"a side is {factor:.2g} times the usual; check it and the spacing"
         )
+
+
+def _doubtful(labels: Labels) -> Iterator[Finding]:
+    """Only `label` saw the masks, so its doubts are read from the table."""
+    for number, case in enumerate(labels.cases):
+        if any(DOUBTFUL in str(cell) for cell in case.columns.values()):
+            yield Finding(number, f"{DOUBTFUL}, then clear the row's note")
 
 
 def _against(labels: Labels) -> Iterator[Finding]:

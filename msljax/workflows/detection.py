@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from msljax.confidence import share_outside
+from msljax.confidence import MIRRORED, doubt_about
 from msljax.errors import InputError
 from msljax.geometry import Pose
 from msljax.imaging import Case, Detection, Image, Spacing, work_origin
@@ -18,10 +18,7 @@ if TYPE_CHECKING:
 
 Source: TypeAlias = Image | Case | PathLike
 
-_DOUBTS = {
-    "cut_off": "the image's edge cuts off more of this box than of the training boxes",
-    "low_confidence": "this does not look like the training cases; check the box",
-}
+_PROBABLY_WRONG = 0.5  # only below this confidence are an image's mirror images searched too
 
 
 class Answer(NamedTuple):
@@ -46,7 +43,8 @@ def detect(model: "Model", image: Source, *, spacing: Spacing | None = None) -> 
     runner, case = runner_of(model), as_case(image, spacing)
     voxels = image_of(case)
     try:
-        return judged(runner.outline, case, voxels, answer_for(runner, voxels))
+        found = judged(runner.outline, case, voxels, answer_for(runner, voxels))
+        return checked_for_mirroring(runner, voxels, found)
     except InputError as error:
         if error.reason == "blank":
             return failed(runner.outline, case, error)
@@ -62,9 +60,23 @@ def as_case(source: Source, spacing: Spacing | None) -> Case:
     return source
 
 
-def answer_for(runner: Runner, image: Image) -> Answer:
-    """Runs the model on one image."""
-    return unpacked(runner.outline, image, runner.programs([runner.outline.grids(image)], 1)[0])
+def answer_for(runner: Runner, image: Image, batch: int = 1) -> Answer:
+    """Runs the model on one image, in the program for this batch size."""
+    values = runner.programs([runner.outline.grids(image)], batch)[0]
+    return unpacked(runner.outline, image, values)
+
+
+def checked_for_mirroring(
+    runner: Runner, image: Image, found: Detection, batch: int = 1
+) -> Detection:
+    """Gives a failure the reason `mirrored` if the search succeeds in a mirror image."""
+    # A volume with its slices in reverse order is upside down, even if its object is symmetric.
+    if (runner.outline.is_chiral or image.dim == 3) and (found.confidence or 0) < _PROBABLY_WRONG:
+        for mirrored in map(image.mirrored, range(image.dim)):
+            answer = answer_for(runner, mirrored, batch)
+            if judged(runner.outline, found, mirrored, answer).status == "ok":
+                return dataclasses.replace(found, reason=MIRRORED.reason, message=MIRRORED.message)
+    return found
 
 
 def unpacked(model: Outline, image: Image, values: np.ndarray) -> Answer:
@@ -84,19 +96,17 @@ def judged(model: Outline, case: Case, image: Image, answer: Answer) -> Detectio
     """The answer with its confidence and status."""
     calibration = model.calibration
     assert calibration is not None
-    confidence = float(calibration.confidence(answer.evidence))
-    reason = "low_confidence" if confidence < calibration.least_confidence else ""
-    if share_outside(image, answer.pose) > calibration.most_outside:
-        reason = "cut_off"
+    pose, evidence = answer.pose, answer.evidence
+    confidence = float(calibration.confidence(evidence, pose.size, image.field_of_view))
+    doubt = doubt_about(calibration, image, pose, evidence, confidence)
     return _result(
         model,
         case,
         pose=answer.pose,
         landmarks=dict(zip(model.landmark_names, answer.landmarks, strict=True)),
         confidence=confidence,
-        status="review" if reason else "ok",
-        reason=reason,
-        message=_DOUBTS.get(reason, ""),
+        status="review" if doubt else "ok",
+        **(doubt._asdict() if doubt else {}),
     )
 
 

@@ -1,7 +1,7 @@
 """Fitting detectors to labelled cases: the object's, the parts', and the ranker over them."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -9,17 +9,16 @@ import numpy as np
 
 from msljax.errors import InputError
 from msljax.geometry import Pose
-from msljax.imaging import Case, GridPlan, prepare, work_origin
+from msljax.imaging import Case, GridPlan, Image, prepare, work_origin
 from msljax.imaging.grid import padded
 from msljax.io.checkpoints import Checkpoints
-from msljax.io.images import image_of
 from msljax.methods import Detector, Model, Part, PartModel, Progress, Recipe, Survey, Template
 from msljax.methods.part_boxes import part_boxes, part_survey
 from msljax.methods.parts import places_of
 from msljax.methods.settings import overridden
 from msljax.rankboost import train_aggregation
 from msljax.stages import Candidates
-from msljax.workflows.threads import map_ahead
+from msljax.workflows.reading import mapped_images
 from msljax.workflows.training_grids import training_shards
 
 Report: TypeAlias = Callable[[Progress], None]
@@ -52,7 +51,7 @@ class Fitter:
                 saved.add(name, progress.finished)
             self.report(progress._replace(task=f"{part}, {progress.task}") if part else progress)
 
-        finished = saved.finished(name, self.recipe.custom) if saved else []
+        finished = saved.finished(name) if saved else []
         with training_shards(cases, survey, plan, report, saved.folder if saved else None) as data:
             fitting = self.recipe.fit(key, survey, settings, data, finished)
             try:
@@ -84,10 +83,7 @@ def fit_ranker(
     whole: Fitted, parts: Sequence[Part], cases: Sequence[Case], truth: Pose, report: Report
 ) -> PartModel:
     """Trains the ranker on cases that none of the detectors has seen."""
-    found = []
-    for result in all_candidates([whole, *parts], cases):
-        found.append(result)
-        report(Progress("ranking", len(found) / len(cases)))
+    found = all_candidates([whole, *parts], cases, report)
     (boxes, *others), origins = jax.tree.map(lambda *leaves: np.stack(leaves), *found)
     truth = dataclasses.replace(truth, center=truth.center - origins)
     return jax.device_put(
@@ -96,20 +92,23 @@ def fit_ranker(
 
 
 def all_candidates(
-    searches: Sequence[Fitted | Model | Part], cases: Iterable[Case]
-) -> Iterable[tuple[list[Candidates], np.ndarray]]:
+    searches: Sequence[Fitted | Model | Part],
+    cases: Sequence[Case],
+    report: Report = lambda _: None,
+) -> list[tuple[list[Candidates], np.ndarray]]:
     """For each case, every detector's candidates, and the origin of their working frame."""
 
-    def run(case: Case) -> tuple[list[Candidates], np.ndarray]:
-        image = image_of(case)
+    def run(number: int, image: Image | InputError) -> tuple[list[Candidates], np.ndarray]:
+        if isinstance(image, InputError):
+            raise image
         try:
             grids = {s.grid_plan: padded([prepare(image, s.grid_plan)])[0] for s in searches}
         except InputError as error:
-            raise InputError(f"{case.name}: {error}; correct or remove its row") from None
+            raise InputError(f"{cases[number].name}: {error}; correct or remove its row") from None
         found = [_candidates(s.detector, grids[s.grid_plan]) for s in searches]
         return jax.device_get(found), work_origin(image)
 
-    return map_ahead(run, cases)
+    return mapped_images(run, cases, report, "ranking")
 
 
 _candidates = jax.jit(Detector.candidates)

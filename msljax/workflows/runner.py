@@ -36,13 +36,14 @@ class Outline(NamedTuple):
     calibration: Calibration | None
     final_boxes: int
     undirected: bool
+    is_chiral: bool
 
     @classmethod
     def of(cls, model: "Model") -> "Outline":
         """The outline of a model."""
         most = model.detector.stages[-1].keep
         facts = model.dim, model.unit, model.landmark_names, model.grid_plans, model.calibration
-        return cls(*facts, most, model.detector.undirected)
+        return cls(*facts, most, model.options["undirected"], model.is_chiral)
 
     def grids(self, image: Image) -> Sequence[Grid]:
         """The working grids, or an `InputError` if the image is blank or does not suit."""
@@ -92,7 +93,7 @@ def runner_of(model: "Model") -> Runner:
 
 
 def _programs_of(model: "Model") -> Programs:
-    companions = model.part_model, model.template
+    companions = model.part_model, model.template, model.axis_naming
     known = _PROGRAMS.get(model.detector)
     if known is None or known[0] != companions:
         copy = model.on_host()  # so that the programs do not keep their own key alive

@@ -13,7 +13,9 @@ import jax
 import numpy as np
 
 import msljax
+from msljax.confidence import SizeRange
 from msljax.errors import InputError, raise_if_any
+from msljax.geometry import AxisNaming
 from msljax.imaging import Case
 from msljax.io.checkpoints import checkpoints_in
 from msljax.io.files import PathLike
@@ -27,6 +29,7 @@ from msljax.workflows.checks import Look, check_labels, described
 from msljax.workflows.evaluation import summarise
 from msljax.workflows.fitting import Fitter, fit_ranker
 from msljax.workflows.streaming import detect_all
+from msljax.workflows.threads import reading_order
 from msljax.workflows.training_cases import (
     Labels,
     check_parts,
@@ -34,6 +37,7 @@ from msljax.workflows.training_cases import (
     held_out,
     usable_labels,
 )
+from msljax.workflows.validation import validation_warning
 
 RECIPES: dict[str, Recipe] = {"auto": Auto(), "msl": Msl(), "fsl": Fsl(), "msdl": Msdl()}
 
@@ -57,6 +61,7 @@ def train(
     settings: Mapping[str, Any] | None = None,
     checkpoints: PathLike | None = None,
     resume: bool = False,
+    overwrite: bool = False,
     progress: Callable[[Progress], None] | None = None,
 ) -> Model:
     """Trains a model. A tenth of the cases, in whole groups, is held out to validate it
@@ -67,7 +72,8 @@ def train(
         other than "" or "ok", are skipped.
       method: a method's name, or a recipe.
       seed: decides the split and the training. On a CPU, one machine repeats a model exactly.
-      undirected: any relabelling of the box's axes is the same box, as for an ellipse.
+      undirected: any relabelling of the box's axes is the same box, as for an ellipse. Cases
+        that are marked so need no such option.
       mirror: "x", "y" or "z": the mirror image across this box axis is a valid example too.
       any_rotation: search every orientation, not only those near the training examples.
       parts: landmarks that get detectors of their own, as in "apex,annulus_a+annulus_b". Their
@@ -75,6 +81,7 @@ def train(
       settings: overrides, by the names in `Model.settings`.
       checkpoints: a folder in which each finished stage is saved. Delete it when you are done.
       resume: go on from the stages there. Cases, options and settings must be the same.
+      overwrite: discard the stages of another, unfinished run there.
       progress: called after each piece of work.
 
     Raises:
@@ -85,6 +92,7 @@ def train(
     if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**32:
         raise InputError(f"the seed is a whole number from 0 to {2**32 - 1}, not {seed!r}")
     labels = usable_labels(read_cases(cases) if isinstance(cases, str | os.PathLike) else cases)
+    undirected = bool(undirected or labels.undirected)
     axes = list("xyz"[: labels.pose.dim])
     if mirror is not None and mirror not in axes:
         raise InputError(f"--mirror is an axis of the box ({', '.join(axes)}), not {mirror!r}")
@@ -118,7 +126,8 @@ def train(
         saved = None
         if checkpoints is not None:
             identity = _identity(labels, digests, unseen, (choices, chosen))
-            saved = stack.enter_context(checkpoints_in(Path(checkpoints), identity, resume))
+            run = Path(checkpoints), identity, survey.dim, recipe.custom
+            saved = stack.enter_context(checkpoints_in(*run, resume=resume, overwrite=overwrite))
         fitter = Fitter(recipe, settings or {}, report, saved)
         whole = fitter.fit(key, own_cases, survey)
         fitted = fitter.fit_parts(key, own_cases, survey, declared)
@@ -132,7 +141,7 @@ def train(
         [names[one], names[other]] for one, other in enumerate(survey.symmetry.swaps) if one < other
     ]
     options = {
-        "undirected": bool(undirected),
+        "undirected": undirected,
         "mirror": mirror,
         "mirror_pairs": pairs,
         "any_rotation": bool(any_rotation),
@@ -153,19 +162,24 @@ def train(
         chosen,
         {},
         part_model,
+        axis_naming=AxisNaming.of(labels.pose[used]) if survey.symmetry.undirected else None,
     )
-    return _validated(model, [labels.cases[i] for i in np.flatnonzero(held)], outside, report)
+    fields_of_view = np.array([glance.field_of_view for glance in glances])
+    size_range = SizeRange.fit(np.asarray(labels.pose.size), fields_of_view, undirected)
+    held_cases = [labels.cases[i] for i in np.flatnonzero(held)]
+    model = calibrated(model, held_cases, np.array(outside), size_range, report)
+    return _validated(model, held_cases, report)
 
 
-def _validated(
-    model: Model, cases: list[Case], outside: Sequence[float], report: Callable[[Progress], None]
-) -> Model:
-    """The model with its calibration and its errors, both from the held-out cases."""
-    model, found = calibrated(model, cases, np.array(outside), report), []
+def _validated(model: Model, cases: list[Case], report: Callable[[Progress], None]) -> Model:
+    """The model with its errors on the held-out cases. Warns if those are bad or too few."""
+    cases, found = [cases[number] for number in reading_order(cases)], []
     for detection in detect_all(model, cases):
         found.append(detection)
         report(Progress("validating", len(found) / len(cases)))
     summary = summarise(cases, found, undirected=model.options["undirected"])
+    if warning := validation_warning(summary):
+        warnings.warn(warning, stacklevel=3)
     return dataclasses.replace(model, validation=summary)
 
 
@@ -193,8 +207,13 @@ def _identity(
 
 
 def _recipe(method: str | Recipe) -> Recipe:
-    if not isinstance(method, str):
+    if isinstance(method, Recipe) and not isinstance(method, type):
         return method
+    if not isinstance(method, str):
+        raise InputError(
+            f"`method` is a method's name or a recipe such as Auto(), not {method!r}; "
+            "to train as a model was trained, give method=model.method, settings=model.settings"
+        )
     if method not in RECIPES:
         raise InputError(f"there is no method {method!r}; choose from: {', '.join(RECIPES)}")
     return RECIPES[method]

@@ -37,6 +37,11 @@ class Labels:
     landmark_names: tuple[str, ...]
     landmarks: np.ndarray
 
+    @property
+    def undirected(self) -> bool:
+        """Whether some box has no direction. The others' directions then cannot be learned."""
+        return any(case.undirected for case in self.cases)
+
 
 def usable_labels(given: Iterable[Case], least: int = MIN_CASES) -> Labels:
     """Selects the cases to train on and checks their labels, without opening an image."""
