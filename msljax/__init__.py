@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from msljax.workflows.streaming import detect_all as detect_all
     from msljax.workflows.training import train as train
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _HOMES = {
     "Case": "imaging",

@@ -84,7 +84,8 @@ class TestVolumes:
             patch.setattr(training_grids, "SHARD_VOXELS", 2_000_000)
             patch.setattr(training_grids, "_LEAST_IN_A_SHARD", 1)
             patch.setitem(calibrating._TRIALS, 3, 9)
-            return msljax.train(cases, undirected=True, settings={"effort": 0.1})
+            with pytest.warns(UserWarning, match="held-out cases"):
+                return msljax.train(cases, undirected=True, settings={"effort": 0.1})
 
     def test_unseen_volumes_are_found(self, trained):
         cases = list(map(self.as_ct, phantoms(7, dim=3, seed=1, max_turn_deg=20)))

@@ -9,6 +9,7 @@ from msljax import InputError, read_image
 from msljax.io.formats import dicom_pixels
 from msljax.io.images import images_of, opened
 from msljax.io.inputs import frames_of, gather_cases
+from msljax.io.labels.pairing import pair_up
 
 AFFINE = np.array([[0, 0, -3, 40], [-0.5, 0, 0, -70], [0, 2, 0, 110], [0, 0, 0, 1]])
 STUDY = {"StudyInstanceUID": "1.7", "FrameOfReferenceUID": "1.8"}
@@ -177,6 +178,19 @@ def test_a_series_for_each_slice_is_a_volume_for_a_3d_model(tmp_path, rng, voxel
 
     write_slice(tmp_path, rng, voxels, 0, np.eye(4), SeriesInstanceUID="1.3", **STUDY)
     assert [image.dim for image in found(tmp_path)] == [3] * phases + [2]
+
+
+def test_a_series_for_each_slice_is_labelled_as_a_volume_or_slice_by_slice(tmp_path, rng, voxels):
+    for folder in ("images/a", "volume", "slices/a"):
+        (tmp_path / folder).mkdir(parents=True)
+    for n in range(5):
+        write_slice(tmp_path / "images/a", rng, voxels, n, SeriesInstanceUID=f"1.2.{n}", **STUDY)
+    (tmp_path / "volume/a.nii").touch()
+    for file in sorted((tmp_path / "images/a").iterdir())[:2]:
+        (tmp_path / "slices/a" / f"{file.name}.png").touch()
+    for labels, count in (("volume", 1), ("slices", 2)):
+        pairing = pair_up(tmp_path / "images", tmp_path / labels)
+        assert (len(pairing.pairs), pairing.unpaired) == (count, [])
 
 
 def test_slices_of_different_studies_are_never_joined(tmp_path, rng, voxels):

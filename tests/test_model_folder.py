@@ -88,6 +88,12 @@ def test_nothing_else_is_ever_replaced(model, copy, tmp_path):
         msljax.save(model, tmp_path, overwrite=True)
 
 
+def test_a_loop_of_links_is_refused(model, tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(InputError, match="loop of links"):
+        msljax.save(model, tmp_path / "loop")
+
+
 def test_own_code_needs_its_recipe_and_the_recipe_must_fit(model, tmp_path):
     class Trunk(nn.Module):
         width: int

@@ -14,7 +14,7 @@ import numpy as np
 
 from msljax.errors import InputError
 from msljax.io.description import OwnCode, describe, rebuild
-from msljax.io.files import PathLike, check_output, flush, scratch_beside
+from msljax.io.files import PathLike, check_output, flush, resolved, scratch_beside
 from msljax.io.interrupts import uninterrupted
 from msljax.io.manifest import FORMAT_VERSION, MANIFEST, checksum, digest, is_model, read_manifest
 from msljax.io.own_code import check_responses, responses
@@ -30,14 +30,14 @@ _DEVICE_PARTS = ("detector", "part_model", "template")
 
 def check_destination(path: PathLike, overwrite: bool) -> None:
     """Raises `InputError` now if `save` would refuse the path later."""
-    path = Path(path)
+    real, path = resolved(path), Path(path)
     is_empty_folder = path.is_dir() and not any(path.iterdir())
     is_ours = any(path.glob(_WEIGHTS_GLOB)) or (
         is_model(path) and b'"format": "msljax"' in (path / MANIFEST).read_bytes()
     )
     if path.exists() and not is_empty_folder and not is_ours:
         raise InputError(f"{path} exists and is not a model, so it is kept; choose another name")
-    check_output(path.resolve(), overwrite or is_empty_folder)
+    check_output(real, overwrite or is_empty_folder)
 
 
 def save(model: Model, path: PathLike, *, overwrite: bool = False) -> None:

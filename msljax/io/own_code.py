@@ -47,7 +47,9 @@ def _own_stages(tree: Any) -> list[Stage]:
 def _response(stage: Stage, dim: int) -> np.ndarray:
     """What the stage makes of a few poses on an image of crossing waves."""
     index = np.indices((_SIDE,) * dim)
-    waves = sum(np.sin(np.tensordot(np.arange(1.0, dim + 1) ** k / 7, index, 1)) for k in (-1, 0, 2))
+    waves = sum(
+        np.sin(np.tensordot(np.arange(1.0, dim + 1) ** k / 7, index, 1)) for k in (-1, 0, 2)
+    )
     image = Image(np.asarray(waves), np.eye(dim + 1))
     grid = prepare(image, GridPlan(1.0, window=(-3.1, 3.1), raster=RasterPlan()))
     shifts = np.linspace(-3.3, 4.1, _POSES * dim).reshape(_POSES, dim)

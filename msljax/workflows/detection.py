@@ -118,13 +118,16 @@ def failed(model: Outline, case: Case, error: InputError) -> Detection:
 
 
 def _result(model: Outline, case: Case, **answer: Any) -> Detection:
+    # An earlier detection's crop shows an earlier box.
+    stale = "crop" if isinstance(case, Detection) else None
+    columns = {title: cell for title, cell in case.columns.items() if title != stale}
     return Detection(
         case.image,
         group=case.group,
         spacing=case.spacing,
         series=case.series,
         frame=case.frame,
-        columns=case.columns,
+        columns=columns,
         undirected=model.undirected,
         unit=model.unit,
         dim=model.dim,

@@ -50,6 +50,11 @@ def _markups_file(image: Image, found: Detection) -> bytes:
     assert found.pose is not None
     shown = as_slicer_places(image, found.image)
     text = markups_text(
-        shown, found.pose, found.landmarks, status=found.status, reason=found.reason
+        shown,
+        found.pose,
+        found.landmarks,
+        status=found.status,
+        reason=found.reason,
+        undirected=found.undirected,
     )
     return text.encode()

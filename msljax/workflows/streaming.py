@@ -4,7 +4,6 @@ Each thread takes a batch all the way: it reads and prepares the images, runs th
 the results. So one thread's reading overlaps another's computing.
 """
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -19,7 +18,7 @@ from msljax.imaging import Case, Detection, Grid, Image, Spacing
 from msljax.imaging.grid import buffers
 from msljax.io.inputs import frames_of
 from msljax.workflows import detection
-from msljax.workflows.runner import Outline, Runner, runner_of
+from msljax.workflows.runner import Runner, runner_of
 from msljax.workflows.threads import Read, map_ahead, with_reads
 
 if TYPE_CHECKING:
@@ -117,25 +116,23 @@ def _outcomes(
             own = case if isinstance(case, Case) else Case("")
             outcomes[number] = Outcome(detection.failed(model, own, error))
         else:
-            if not export:  # only the geometry is needed from here on
-                image = dataclasses.replace(
-                    image, voxels=np.broadcast_to(False, image.voxels.shape)
-                )
             waiting.append((number, case, image, grids))
-            held += sum(b.nbytes for b in buffers(grids)) + image.voxels.nbytes * bool(export)
+            held += sum(b.nbytes for b in buffers(grids)) + image.voxels.nbytes
         if waiting and (held > _HELD_BYTES or number == len(cases) - 1):
             answers = runner.programs([grids for *_, grids in waiting], batch)
             for (place, own, image, _), values in zip(waiting, answers, strict=True):
-                outcomes[place] = _finished(model, own, image, values, export)
+                outcomes[place] = _finished(runner, batch, own, image, values, export)
             waiting, held = [], 0
     return [outcomes[number] for number in range(len(cases))]
 
 
 def _finished(
-    model: Outline, case: Case, image: Image, values: np.ndarray, export: Export | None
+    runner: Runner, batch: int, case: Case, image: Image, values: np.ndarray, export: Export | None
 ) -> Outcome:
+    model = runner.outline
     try:
         found = detection.judged(model, case, image, detection.unpacked(model, image, values))
+        found = detection.checked_for_mirroring(runner, image, found, batch)
         return Outcome(found, export(image, found) if export else None)
     except InputError as error:
         return Outcome(detection.failed(model, case, error))

@@ -2,6 +2,7 @@
 
 import collections
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -33,9 +34,20 @@ def pair_up(image_root: Path, label_root: Path) -> Pairing:
     for root in (image_root, label_root):
         if not root.is_dir():
             raise InputError(f"{root} is no folder; give the images' folder and the labels' folder")
+    pairing = _paired(image_root, label_root, dim=3)
+    if pairing.unpaired and any(Path(str(case.image)).is_dir() for case in pairing.unlabelled):
+        # Slices that each have their own series may be labelled as a volume, or one by one.
+        with warnings.catch_warnings(action="ignore"):  # the first search has told of the files
+            by_slice = _paired(image_root, label_root, dim=2)
+        return min(pairing, by_slice, key=lambda own: len(own.unpaired))
+    return pairing
+
+
+def _paired(image_root: Path, label_root: Path, dim: int) -> Pairing:
     inner, outer = label_root.resolve(), image_root.resolve()
     skipped = {inner} if inner != outer else set()
-    found = [c for c in images_in(image_root, skipped) if not c.name.lower().endswith(_ONLY_LABELS)]
+    found = list(images_in(image_root, skipped, dim=dim))
+    found = [case for case in found if not case.name.lower().endswith(_ONLY_LABELS)]
     by_stem = collections.defaultdict(list)
     for path in _files(
         label_root, _ONLY_LABELS if inner == outer else _SUFFIXES, {outer} - {inner}
