@@ -17,9 +17,9 @@ from absl import app, flags, logging
 import msljax
 from experiments.commands import OPTIONS, command, peer_ms
 from msljax.imaging import concatenate
-from msljax.io.images import image_of
-from msljax.workflows.evaluation import case_errors, matched
-from msljax.workflows.programs import batch_answers
+from msljax.io.images.reading import image_of
+from msljax.workflows.inference.programs import batch_answers
+from msljax.workflows.reporting.evaluation import case_errors, matched
 
 DATA = flags.DEFINE_string("data", None, "The folder of the sets.", required=True)
 SETS = flags.DEFINE_list("sets", ["lv4ch", "mandible"], "Which sets.")

@@ -17,7 +17,7 @@ from experiments.commands import peer_ms
 from experiments.printing import print_table
 from experiments.timing import detect_ms
 from msljax.geometry import corner_distance
-from msljax.io.images import image_of
+from msljax.io.images.reading import image_of
 
 SEEDS = flags.DEFINE_list("seeds", ["0", "1", "2"], "The training seeds, which are averaged.")
 ANY_ROTATION = flags.DEFINE_bool("any_rotation", False, "Train so, and test on turned scans.")

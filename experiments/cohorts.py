@@ -21,7 +21,7 @@ from scipy import ndimage
 import msljax
 from experiments.commands import OPTIONS, command, keeping_programs, peer_ms, python
 from msljax.geometry import corner_distance
-from msljax.io.images import image_of
+from msljax.io.images.reading import image_of
 from msljax.workflows.demo import stored
 
 DATA = flags.DEFINE_string("data", None, "The folder of the sets.", required=True)

@@ -12,7 +12,7 @@ from absl import flags
 import msljax
 from experiments import runs
 from experiments.printing import print_table
-from msljax.workflows.drawing import draw_comparison
+from msljax.workflows.reporting.drawing import draw_comparison
 
 METHODS = flags.DEFINE_list("methods", ["fsl", "msl"], "The methods to compare.")
 EVERY = flags.DEFINE_integer("every", 1, "Score only every n-th training case.", 1)

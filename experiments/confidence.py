@@ -14,8 +14,8 @@ from absl import app, flags, logging
 from scipy import ndimage
 
 import msljax
-from msljax.io.images import image_of
-from msljax.workflows.evaluation import case_errors
+from msljax.io.images.reading import image_of
+from msljax.workflows.reporting.evaluation import case_errors
 
 MODEL = flags.DEFINE_string("model", None, "The model.", required=True)
 VAL = flags.DEFINE_string("val", None, "A table of labelled cases.", required=True)

@@ -20,13 +20,13 @@ from experiments import runs
 from experiments.printing import print_table
 from msljax.geometry import stack
 from msljax.imaging.grid import padded
-from msljax.io.images import image_of
-from msljax.methods.parts import places_of
+from msljax.io.images.reading import image_of
+from msljax.model.parts import places_of
 from msljax.rankboost import Ranker, train_aggregation
 from msljax.stages import Candidates
-from msljax.workflows.drawing import draw_comparison
-from msljax.workflows.fitting import all_candidates
-from msljax.workflows.training_cases import group_numbers
+from msljax.workflows.labels.label_set import group_numbers
+from msljax.workflows.reporting.drawing import draw_comparison
+from msljax.workflows.training.fitting import all_candidates
 
 PARTS = flags.DEFINE_string("parts", None, "As for `msljax train`.", required=True)
 METHOD = flags.DEFINE_string("method", "msl", "The method of all detectors.")

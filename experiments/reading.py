@@ -22,7 +22,7 @@ from absl import app, flags
 from pydicom import uid
 
 from msljax import InputError
-from msljax.io.images import images_of
+from msljax.io.images.reading import images_of
 from msljax.io.inputs import frames_of, gather_cases
 
 COUNT = flags.DEFINE_integer("count", 20, "The smaller number of frames, slices or series.")

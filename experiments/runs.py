@@ -15,10 +15,10 @@ import msljax
 from experiments import timing
 from experiments.turning import write_turned
 from msljax.imaging.grid import padded
-from msljax.io.images import image_of
-from msljax.workflows.checks import check_labels
-from msljax.workflows.training import VALIDATION_SHARE
-from msljax.workflows.training_cases import held_out, usable_labels
+from msljax.io.images.reading import image_of
+from msljax.workflows.labels.checks import check_labels
+from msljax.workflows.labels.label_set import held_out, usable_labels
+from msljax.workflows.training.train import VALIDATION_SHARE
 
 TRAIN = flags.DEFINE_string("train", None, "The training table.", required=True)
 VAL = flags.DEFINE_string("val", None, "The table to test on.", required=True)

@@ -17,8 +17,8 @@ from experiments import runs
 from experiments.printing import print_table
 from msljax.geometry import Pose, stack
 from msljax.imaging import concatenate, prepare, work_origin
-from msljax.io.images import image_of
-from msljax.methods import Progress
+from msljax.io.images.reading import image_of
+from msljax.progress import Progress
 from msljax.stages import Network, Symmetry, Tolerance, TrainingSet, draw_samples, scores_of
 
 VARIANTS = {

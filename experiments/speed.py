@@ -9,7 +9,7 @@ from absl import app, flags, logging
 import msljax
 from experiments.commands import OPTIONS, peer_ms
 from experiments.timing import detect_ms
-from msljax.io.images import image_of
+from msljax.io.images.reading import image_of
 
 SET = flags.DEFINE_enum("set", None, list(OPTIONS), "Which peer.", required=True)
 VAL = flags.DEFINE_string("val", None, "The table of the images.", required=True)

@@ -20,7 +20,7 @@ import msljax
 from experiments.commands import command, keeping_programs, python
 from experiments.printing import print_table
 from experiments.timing_inputs import CASES, FORMATS, VOXELS, write_inputs
-from msljax.io.images import image_of
+from msljax.io.images.reading import image_of
 from msljax.methods.settings import as_text
 from tests.quick_settings import SETTINGS
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage, stats
 
 import msljax
-from msljax.io.images import image_of
+from msljax.io.images.reading import image_of
 from msljax.workflows.demo import stored
 
 

@@ -78,5 +78,5 @@ def model_folder(model, tmp_path_factory):
 @pytest.fixture
 def loads_at_once(model, monkeypatch):
     """Loading has its own tests; the model in memory has its programs compiled already."""
-    for home in ("msljax", "msljax.io.model_folder"):
+    for home in ("msljax", "msljax.io.models.folder"):
         monkeypatch.setattr(f"{home}.load", lambda _: model)

@@ -16,9 +16,10 @@ from helpers import rows
 import msljax
 from msljax.geometry import corner_distance
 from msljax.io.journal import Journal, journal_of
-from msljax.workflows import cluster, cohort_writer
+from msljax.workflows.cohort import recorder
+from msljax.workflows.inference import dask_executor
+from msljax.workflows.inference.runner import runner_of
 from msljax.workflows.phantoms import phantoms
-from msljax.workflows.runner import runner_of
 
 pytestmark = pytest.mark.usefixtures("loads_at_once")
 
@@ -98,15 +99,15 @@ def test_a_stream_is_read_only_a_little_ahead(model):
 KILLED = """
 import os, signal, sys, threading
 from msljax.cli.main import main
-from msljax.workflows import cohort_writer
+from msljax.workflows.cohort import recorder
 
-def add(self, number, outcome, add=cohort_writer.CohortWriter.add):
+def add(self, number, outcome, add=recorder.Recorder.add):
     if not hasattr(self, "timer"):
         self.timer = threading.Timer(float(sys.argv[1]), os.kill, (os.getpid(), signal.SIGKILL))
         self.timer.start()
     add(self, number, outcome)
 
-cohort_writer.CohortWriter.add, cohort_writer._SECONDS_BETWEEN_COMMITS = add, 0
+recorder.Recorder.add, recorder._SECONDS_BETWEEN_COMMITS = add, 0
 main(sys.argv[2:])
 """
 
@@ -127,7 +128,7 @@ def test_ctrl_c_and_a_full_disk_lose_nothing(run, words, tmp_path, monkeypatch, 
     run(*words("whole"))
     full, commit = sqlite3.OperationalError("database or disk is full"), Journal.commit
     full.sqlite_errorcode = sqlite3.SQLITE_FULL
-    monkeypatch.setattr(cohort_writer, "_SECONDS_BETWEEN_COMMITS", 0)
+    monkeypatch.setattr(recorder, "_SECONDS_BETWEEN_COMMITS", 0)
     for error, status in ((KeyboardInterrupt(), 130), (full, 2), (KeyboardInterrupt(), 130)):
         commits = iter(range(rng.integers(5, 40), -1, -1))
 
@@ -141,7 +142,7 @@ def test_ctrl_c_and_a_full_disk_lose_nothing(run, words, tmp_path, monkeypatch, 
             assert run(*words("broken", "--resume"))[0] == status
     assert not (tmp_path / "broken.csv").exists()
     assert "go on with --resume" in run(*words("broken"))[2]
-    monkeypatch.setattr(cohort_writer, "_SECONDS_BETWEEN_COMMITS", 1)
+    monkeypatch.setattr(recorder, "_SECONDS_BETWEEN_COMMITS", 1)
     assert run(*words("broken", "--resume"))[0] == 1
     assert_same_outputs(tmp_path, "whole", "broken")
 
@@ -217,11 +218,11 @@ def test_batches_are_spread_over_several_devices(model, model_folder, archive, t
 
 def test_a_cluster_that_loses_a_worker_gives_the_local_outputs(run, words, tmp_path, monkeypatch):
     run(*words("local"))
-    monkeypatch.setitem(cluster._CASES_IN_A_TASK, 2, 16)
+    monkeypatch.setitem(dask_executor._CASES_IN_A_TASK, 2, 16)
     with distributed.LocalCluster(
         n_workers=0, host="127.0.0.1", dashboard_address=None
     ) as scheduler:
-        address, add = scheduler.scheduler_address, cohort_writer.CohortWriter.add
+        address, add = scheduler.scheduler_address, recorder.Recorder.add
         command = [
             sys.executable,
             "-m",
@@ -241,7 +242,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_outputs(run, words, tmp_p
 
         try:
             scheduler.wait_for_workers(2, timeout=120)
-            monkeypatch.setattr(cohort_writer.CohortWriter, "add", add_and_kill)
+            monkeypatch.setattr(recorder.Recorder, "add", add_and_kill)
             assert run(*words("remote", f"--scheduler={address}"))[0] == 1
             assert workers[0].wait() == -signal.SIGKILL
         finally:

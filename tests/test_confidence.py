@@ -4,11 +4,11 @@ from helpers import STORED
 
 import msljax
 from msljax import Image, Pose
-from msljax.confidence import Calibration, SizeRange
-from msljax.workflows.detection import Answer, judged
+from msljax.model import Calibration, SizeRange
+from msljax.workflows.inference.detection import Answer, judged
+from msljax.workflows.inference.runner import Outline
 from msljax.workflows.phantoms import phantoms
-from msljax.workflows.runner import Outline
-from msljax.workflows.validation import validation_warning
+from msljax.workflows.training.validation import validation_warning
 
 
 @pytest.fixture(scope="module")

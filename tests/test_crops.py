@@ -7,7 +7,7 @@ from helpers import itk_image, oblique_affine, random_rotations
 import msljax
 from msljax import Image, InputError, Pose
 from msljax.imaging import work_origin
-from msljax.io.formats.nifti import nifti_bytes
+from msljax.io.images.nifti import nifti_bytes
 
 
 def scene(rng, dim, size=(14.0, 11, 9)):

@@ -11,9 +11,10 @@ import msljax
 from msljax import Image, InputError
 from msljax.geometry import corner_distance
 from msljax.imaging import concatenate, prepare
-from msljax.workflows import calibrating, training_grids
+from msljax.workflows.inference.programs import batch_answers
 from msljax.workflows.phantoms import phantoms
-from msljax.workflows.programs import batch_answers
+from msljax.workflows.training import calibrating
+from msljax.workflows.training import shards as training_grids
 
 
 @pytest.fixture(scope="module")

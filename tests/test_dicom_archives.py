@@ -6,8 +6,8 @@ from dicom_files import dataset, geometry, item, save, write_series
 from pydicom import dcmwrite, uid
 
 from msljax import InputError, read_image
-from msljax.io.formats import dicom_pixels
-from msljax.io.images import images_of, opened
+from msljax.io.images.dicom import pixels as dicom_pixels
+from msljax.io.images.reading import images_of, opened
 from msljax.io.inputs import frames_of, gather_cases
 from msljax.io.labels.pairing import pair_up
 

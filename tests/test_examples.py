@@ -7,9 +7,9 @@ from msljax.classifiers import SparseMLP
 from msljax.features import Intensities, regular_pattern
 from msljax.geometry import join_step
 from msljax.imaging import GridPlan, concatenate, prepare
-from msljax.stages import Augmentation, Lesson, Network, Steps, Symmetry, TrainingSet
-from msljax.stages.examples import draw_examples, hypotheses_of
-from msljax.stages.training import seen
+from msljax.stages import Augmentation, ExampleSampling, Network, Steps, Symmetry, TrainingSet
+from msljax.stages.learning.examples import draw_examples, hypotheses_of
+from msljax.stages.learning.optimisation import seen
 
 
 def test_targets_describe_the_warped_and_mirrored_samples(rng, dim):
@@ -24,7 +24,7 @@ def test_targets_describe_the_warped_and_mirrored_samples(rng, dim):
     spread, points = join_step(dim, 0.05, 0.1, 0.05), regular_pattern(31, np.full(dim, 0.7))
     units = spread, np.zeros(0), np.zeros((3, dim)), np.ones((3, dim))
     network = Network(Intensities(), SparseMLP((4,)), False, points, *units)
-    lesson = Lesson(spread, spread > 0, np.eye(dim)[None], 0.0, 0.25, np.ones(1))
+    lesson = ExampleSampling(spread, spread > 0, np.eye(dim)[None], 0.0, 0.25, np.ones(1))
     hypotheses = hypotheses_of(Steps(np.zeros((1, len(spread)))), grid, truth[None])
     examples = draw_examples(jax.random.key(0), 0, data, lesson, hypotheses, count=48)
     samples, target = jax.device_get(

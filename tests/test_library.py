@@ -11,14 +11,14 @@ import pytest
 from helpers import assert_same_pose, random_poses
 
 from msljax import Case, Image, Pose
+from msljax.cases import DOUBTFUL
 from msljax.geometry import AxisNaming, corner_distance, relabelled_like, rotations
 from msljax.imaging import GridPlan, prepare, sample
-from msljax.imaging.case import DOUBTFUL
-from msljax.methods.survey import agreeing_boxes
+from msljax.methods.fingerprint import agreeing_boxes
 from msljax.stages import Candidates
-from msljax.workflows.checks import check_labels
+from msljax.workflows.labels.checks import check_labels
+from msljax.workflows.labels.label_set import usable_labels
 from msljax.workflows.phantoms import phantoms
-from msljax.workflows.training_cases import usable_labels
 
 
 def test_iterating_poses_and_candidates_of_jax_arrays_ends(rng):

@@ -15,7 +15,7 @@ import pytest
 import msljax
 from msljax import InputError
 from msljax.imaging import sample
-from msljax.io.checkpoints import checkpoints_in
+from msljax.io.models.checkpoints import checkpoints_in
 from msljax.methods import Auto
 
 
@@ -121,7 +121,7 @@ def test_own_code_needs_its_recipe_and_the_recipe_must_fit(model, tmp_path):
 class Biased:
     inner: object
     bias: np.ndarray
-    gain: float = dataclasses.field(default=1.0, metadata={"static": True})
+    gain: float = jax.tree.static(default=1.0)
 
     def __call__(self, grid, poses):
         evaluation = self.inner(grid, poses)

@@ -13,9 +13,9 @@ from helpers import rows
 
 import msljax
 from msljax.io.ownership import LEDGER
-from msljax.workflows import cohort_writer
-from msljax.workflows.exports import Exports
-from msljax.workflows.writers import export_for
+from msljax.workflows.cohort import recorder
+from msljax.workflows.cohort.exports import Exports
+from msljax.workflows.cohort.writers import export_for
 
 pytestmark = [
     pytest.mark.usefixtures("loads_at_once"),
@@ -45,14 +45,14 @@ def contents(folder):
 
 @pytest.mark.parametrize("kind", OUTPUTS)
 def test_a_second_run_for_the_same_output_is_refused(detect, tmp_path, monkeypatch, kind):
-    add, seen = cohort_writer.CohortWriter.add, []
+    add, seen = recorder.Recorder.add, []
 
     def add_beside_another_run(*given):
-        monkeypatch.setattr(cohort_writer.CohortWriter, "add", add)
+        monkeypatch.setattr(recorder.Recorder, "add", add)
         seen.extend(detect("second", "--output=second.csv", "--overwrite", *OUTPUTS[kind]))
         add(*given)
 
-    monkeypatch.setattr(cohort_writer.CohortWriter, "add", add_beside_another_run)
+    monkeypatch.setattr(recorder.Recorder, "add", add_beside_another_run)
     assert detect("first", "--output=first.csv", *OUTPUTS[kind])[0] == 0
     assert (seen[0], "another run is writing out" in seen[2]) == (2, True)
     assert not [*tmp_path.rglob("*lock"), *tmp_path.glob("*second.csv*")]
@@ -138,7 +138,7 @@ def test_a_cines_files_are_listed_once_for_all_its_rows(detect, tmp_path, monkey
     voxels = np.stack([msljax.read_image("first/a.png").voxels] * 5, -1)[:, :, None]
     nibabel.save(nibabel.Nifti1Image(voxels, np.diag([1.6, 1.6, 1, 1])), "cine.nii")
     listed = []
-    monkeypatch.setattr(cohort_writer, "files_of", lambda path: listed.append(path) or [path])
+    monkeypatch.setattr(recorder, "files_of", lambda path: listed.append(path) or [path])
     detect("cine.nii", "--output=found.csv")
     assert "(5 were there already)" in detect("cine.nii", "--output=found.csv", "--resume")[2]
     assert (len(rows(tmp_path / "found.csv")), len(listed)) == (5, 2)

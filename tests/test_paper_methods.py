@@ -9,9 +9,9 @@ from quick_settings import SETTINGS
 import msljax
 from msljax import InputError
 from msljax.geometry import corner_distance
-from msljax.workflows import calibrating
 from msljax.workflows.phantoms import phantoms
-from msljax.workflows.training import train
+from msljax.workflows.training import calibrating
+from msljax.workflows.training.train import train
 
 
 def trained(method, programs, count=40, **options):

@@ -10,17 +10,18 @@ from helpers import assert_same_pose, random_poses, random_rotations
 from msljax import Image, InputError, Pose
 from msljax.geometry import rotations
 from msljax.imaging import Grid, GridPlan, RasterPlan, concatenate, prepare, sample
-from msljax.methods import Fsl, Msdl, Msl, fsl, marginal
+from msljax.methods import Fsl, Msdl, Msl, marginal
+from msljax.methods.fingerprint import ImageStatistics, fingerprint_of
+from msljax.methods.papers import fsl
 from msljax.methods.part_boxes import declared_parts, part_boxes
 from msljax.methods.settings import overridden
-from msljax.methods.survey import Glance, survey_of
 from msljax.stages import (
     Neighbours,
     Orientations,
+    PoseAugmentation,
     Symmetry,
     Tolerance,
     TrainingSet,
-    Variation,
     draw_samples,
     raster_copies,
 )
@@ -28,19 +29,19 @@ from msljax.stages import (
 PAPER_SIZES = np.array([[56.6, 37.0], [131.3, 110.8], [90, 70], [100, 80]])
 
 
-def survey(sizes, any_rotation=False):
+def fingerprint(sizes, any_rotation=False):
     count, dim = sizes.shape
     pose = Pose(np.zeros((count, dim)), np.stack([np.eye(dim)] * count), sizes)
-    glances = [Glance(np.full(dim, 300.0), 0, np.array([0, 1]))] * count
+    images = [ImageStatistics(np.full(dim, 300.0), 0, np.array([0, 1]))] * count
     landmarks = np.zeros((count, 0, dim))
-    return survey_of(
-        pose, landmarks, glances, undirected=False, mirror=None, any_rotation=any_rotation
+    return fingerprint_of(
+        pose, landmarks, images, undirected=False, mirror=None, any_rotation=any_rotation
     )
 
 
 def counts(rng, recipe, plan_spaces, changes):
     """How many hypotheses each stage tests in an image of 300 × 200 pixels."""
-    own = survey(PAPER_SIZES)
+    own = fingerprint(PAPER_SIZES)
     settings = overridden(recipe.defaults(own), changes)
     plan = recipe.grid_plan(own, settings)
     grid = prepare(Image(rng.uniform(1, 2, (300, 200)), np.eye(3)), plan)
@@ -64,7 +65,7 @@ def test_fsl_with_table_1s_counts_tests_1424260_hypotheses(rng):
 
 
 def test_fsl_halves_table_1s_steps_twice():
-    own = survey(PAPER_SIZES)
+    own = fingerprint(PAPER_SIZES)
     settings = Fsl().defaults(own)
     fine = fsl.plan_spaces(own, settings, Fsl().grid_plan(own, settings))[2:]
     steps = [space.offsets.max(0) * [1, 1, 180 / np.pi, 1, 1] for _, space, _ in fine]
@@ -80,8 +81,8 @@ def test_fsl_halves_table_1s_steps_twice():
 
 
 def test_steps_scale_with_the_object_and_fsl_refuses_volumes():
-    assert Msl().defaults(survey(PAPER_SIZES / 4)).size_step == 1.5
-    valve = survey(np.array([[32.0, 32, 28]] * 2))
+    assert Msl().defaults(fingerprint(PAPER_SIZES / 4)).size_step == 1.5
+    valve = fingerprint(np.array([[32.0, 32, 28]] * 2))
     assert Msl().defaults(valve).position_step == pytest.approx(3, abs=0.1)
     assert Msdl().defaults(valve).position_step == Msl().defaults(valve).position_step
     with pytest.raises(InputError, match="2D only"):
@@ -89,7 +90,7 @@ def test_steps_scale_with_the_object_and_fsl_refuses_volumes():
 
 
 def test_any_rotation_covers_all_rotations_of_a_volume(rng):
-    own = survey(np.array([[32.0, 32, 28]] * 2), any_rotation=True)
+    own = fingerprint(np.array([[32.0, 32, 28]] * 2), any_rotation=True)
     settings = Msl().defaults(own)
     _, space, tolerance = marginal.plan_spaces(own, settings, Msl().grid_plan(own, settings))[1]
     gaps = rotations.angle_between(random_rotations(rng, 100, 3)[:, None], space.rotations)
@@ -109,7 +110,7 @@ def test_any_rotation_covers_all_rotations_of_a_volume(rng):
     ],
 )
 def test_equations_1_to_6(shift, degrees, longer, labels):
-    own = survey(PAPER_SIZES)
+    own = fingerprint(PAPER_SIZES)
     settings = Msl().defaults(own)
     truth = Pose(np.zeros(2), rotations.from_vector(np.radians([178])), np.array([90.0, 70]))
     pose = Pose(
@@ -144,7 +145,7 @@ def test_a_copys_box_shows_what_the_original_box_does(rng):
     grid = prepare(Image(128 + work @ [1.0, 2], np.eye(3)), dataclasses.replace(plan, raster=None))
     truth = random_poses(rng, 1, 2, reach=8, sizes=(15, 25))
     data = TrainingSet(concatenate([grid]), truth, np.zeros((1, 0, 2)), Symmetry(mirror=1))
-    variation = Variation(np.array([0.2]), 0.1, 0.1, 0, random_rotations(rng, 9, 2), 0.5)
+    variation = PoseAugmentation(np.array([0.2]), 0.1, 0.1, 0, random_rotations(rng, 9, 2), 0.5)
     copies = raster_copies(jax.random.key(0), data, plan, variation, 6)
     points = rng.uniform(-0.5, 0.5, (9, 2))
     seen = jax.jit(sample)(copies.grid, copies.pose, points * np.array([[[1, 1]], [[1, -1]]] * 3))

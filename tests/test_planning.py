@@ -5,25 +5,25 @@ from helpers import random_poses
 from msljax import InputError, Pose
 from msljax.geometry import rotations
 from msljax.methods import Auto, planning
-from msljax.methods.auto_settings import AutoSettings
-from msljax.methods.auto_stages import STAGE_NAMES, plan_search
+from msljax.methods.auto.layout import STAGE_NAMES, plan_search
+from msljax.methods.auto.settings import AutoSettings
+from msljax.methods.fingerprint import ImageStatistics, fingerprint_of
 from msljax.methods.settings import as_text, flattened, overridden
-from msljax.methods.survey import Glance, survey_of
 
 
-def survey(poses, views=None, darkest=0.0, places=None, **options):
+def fingerprint(poses, views=None, darkest=0.0, places=None, **options):
     count, dim = poses.center.shape
     views = np.full((count, dim), 300.0) if views is None else views
-    glances = [Glance(view, darkest, np.array([darkest, 900])) for view in views]
+    images = [ImageStatistics(view, darkest, np.array([darkest, 900])) for view in views]
     landmarks = poses.from_box(np.zeros((0, dim)) if places is None else np.array(places))
     options = {"undirected": False, "mirror": None, "any_rotation": False} | options
-    return survey_of(poses, landmarks, glances, **options)
+    return fingerprint_of(poses, landmarks, images, **options)
 
 
 def test_only_ct_gets_one_window_for_all_images(rng):
     poses = random_poses(rng, 30, 3)
     for darkest, window in ((-1024.0, (-1024, 900)), (0.0, None)):
-        seen = survey(poses, darkest=darkest)
+        seen = fingerprint(poses, darkest=darkest)
         assert Auto().grid_plan(seen, Auto().defaults(seen)).window == window
 
 
@@ -31,13 +31,13 @@ def test_the_resolution_follows_the_field_of_view_only_where_that_tells_the_size
     poses, zoom = random_poses(rng, 100, 2, sizes=(40, 50)), np.exp(rng.uniform(-1, 1, (100, 1)))
     views = zoom * [120, 90]
     zoomed = Pose(poses.center, poses.rotation, poses.size * zoom)
-    assert planning.plan_grid(survey(zoomed, views), 48, False).zoom_exponent > 0.9
-    assert planning.plan_grid(survey(poses, views), 48, False).zoom_exponent == 0
+    assert planning.plan_grid(fingerprint(zoomed, views), 48, False).zoom_exponent > 0.9
+    assert planning.plan_grid(fingerprint(poses, views), 48, False).zoom_exponent == 0
 
 
 def test_boxes_that_never_tilt_are_searched_about_one_axis_only(rng):
     turns = rotations.from_vector(np.radians(rng.uniform(130, 230, (40, 1))) * [0, 0, 1])
-    seen = survey(Pose(np.zeros((40, 3)), turns, np.ones((40, 3))))
+    seen = fingerprint(Pose(np.zeros((40, 3)), turns, np.ones((40, 3))))
     tried, _ = planning.plan_rotations(planning.likely_rotations(seen), 0.3, 100)
     assert 3 <= len(tried) <= 7
     np.testing.assert_allclose(tried[:, 2, 2], 1)
@@ -46,7 +46,7 @@ def test_boxes_that_never_tilt_are_searched_about_one_axis_only(rng):
 
 def test_any_rotation_covers_orientations_that_no_case_has(rng, dim):
     upright = Pose(np.zeros((20, dim)), np.stack([np.eye(dim)] * 20), np.ones((20, dim)))
-    likely = planning.likely_rotations(survey(upright, any_rotation=True))
+    likely = planning.likely_rotations(fingerprint(upright, any_rotation=True))
     tried, radius = planning.plan_rotations(likely, 0.35, 200)
     assert len(tried) <= 200
     others = random_poses(rng, 200, dim).rotation
@@ -56,7 +56,7 @@ def test_any_rotation_covers_orientations_that_no_case_has(rng, dim):
 @pytest.mark.parametrize(("span_deg", "is_closed"), [(60, False), (250, True)])
 def test_turns_that_cover_most_of_the_circle_are_searched_all_round(rng, span_deg, is_closed):
     turns = rotations.from_vector(np.radians(np.linspace(0, span_deg, 50))[:, None])
-    seen = survey(Pose(np.zeros((50, 2)), turns, rng.uniform(40, 50, (50, 2))))
+    seen = fingerprint(Pose(np.zeros((50, 2)), turns, rng.uniform(40, 50, (50, 2))))
     settings = Auto().defaults(seen)
     courses = plan_search(seen, settings, Auto().grid_plan(seen, settings))[1]
     tried = courses[STAGE_NAMES.index("orientation")].stage.space.rotations
@@ -66,13 +66,13 @@ def test_turns_that_cover_most_of_the_circle_are_searched_all_round(rng, span_de
 
 def test_mirror_pairs_come_from_mean_places(rng):
     places = [[-0.5, 0.3], [0.5, 0.05], [-0.45, -0.35]]
-    assert survey(random_poses(rng, 9, 2), places=places, mirror=1).symmetry.swaps == (2, 1, 0)
+    assert fingerprint(random_poses(rng, 9, 2), places=places, mirror=1).symmetry.swaps == (2, 1, 0)
 
 
 def test_undirected_labels_are_relabelled_alike(rng):
     upright = Pose(np.zeros((12, 2)), np.stack([np.eye(2)] * 12), np.tile([50.0, 30], (12, 1)))
     mixed = upright.relabellings()[np.arange(12), rng.integers(0, 4, 12)]
-    seen = survey(mixed, undirected=True)
+    seen = fingerprint(mixed, undirected=True)
     assert seen.symmetry.undirected
     assert np.ptp(seen.pose.rotation, axis=0).max() == 0
     np.testing.assert_array_equal(seen.pose.size, upright.size)
@@ -82,7 +82,7 @@ def test_landmarks_give_an_undirected_box_a_direction(rng):
     poses = random_poses(rng, 12, 2)
     mixed = poses.relabellings()[np.arange(12), rng.integers(0, 4, 12)]
     tips = poses.from_box(np.array([[0.5, 0.0]]))
-    seen = survey_of(mixed, tips, [], undirected=True, mirror=None, any_rotation=False)
+    seen = fingerprint_of(mixed, tips, [], undirected=True, mirror=None, any_rotation=False)
     assert not seen.symmetry.undirected
     assert seen.places.std(0).max() < 1e-9
 

@@ -8,13 +8,7 @@ from helpers import random_poses
 from scipy import optimize, spatial
 
 from msljax.geometry import corner_distance, overlap
-from msljax.rankboost import (
-    best_box,
-    rank_boost,
-    ranking_features,
-    ranking_loss,
-    train_aggregation,
-)
+from msljax.rankboost import best_box, rank_boost, ranking_features, ranking_loss, train_aggregation
 from msljax.stages import Candidates
 
 

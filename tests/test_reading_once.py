@@ -16,13 +16,13 @@ from pydicom import uid
 
 from msljax import Case, Image, InputError, read_image
 from msljax.imaging import GridPlan, prepare
-from msljax.io import images
-from msljax.io.formats import itk
+from msljax.io.images import itk, reading
 from msljax.io.inputs import frames_of, gather_cases
-from msljax.methods import Survey
+from msljax.methods import Fingerprint
 from msljax.stages import Symmetry
-from msljax.workflows import cluster, training_grids
+from msljax.workflows.inference import dask_executor
 from msljax.workflows.threads import map_images, with_reads
+from msljax.workflows.training import shards as training_grids
 
 
 def counted(monkeypatch, home, name):
@@ -48,7 +48,7 @@ def test_consecutive_cases_share_an_opening_and_keep_their_own_errors(tmp_path, 
     cine, held = write_cine(tmp_path / "a.nii.gz", 3), Image.from_pixels(np.ones((2, 3)))
     cases = [Case(cine, frame=frame) for frame in (2, 7, 0)] + [Case(held), Case(tmp_path / "no")]
     opens = counted(monkeypatch, images, "opened")
-    last, beyond, first, same, missing = images.images_of(cases)
+    last, beyond, first, same, missing = reading.images_of(cases)
     assert (last.voxels[0, 0], first.voxels[0, 0], same) == (2, 0, held)
     assert str(beyond) == f"{cine}: it has frames 0 to 2, but no frame 7"
     assert missing.reason == "missing"
@@ -89,7 +89,7 @@ def test_a_gzipped_cine_is_not_inflated_for_each_frame(tmp_path, planes, monkeyp
         nibabel.Nifti1Image(planes.T[:, :, None], np.eye(4)), path := tmp_path / "a.nii.gz"
     )
     starts = counted(monkeypatch, gzip._GzipReader, "_read_gzip_header")
-    read = images.images_of(Case(path, frame=frame) for frame in range(30)[::step])
+    read = reading.images_of(Case(path, frame=frame) for frame in range(30)[::step])
     np.testing.assert_array_equal([image.voxels.T for image in read], planes[::step])
     assert len(starts) < 10
 
@@ -134,7 +134,7 @@ def test_each_series_looks_only_at_its_own_files_and_sees_changes(tmp_path, rng,
     cases = gather_cases([tmp_path])
     listings = counted(monkeypatch, pathlib.Path, "iterdir")
     stats = counted(monkeypatch, pathlib.Path, "stat")
-    assert [image.voxels.shape for image in images.images_of(cases)] == [(4, 3, 2)] * 20
+    assert [image.voxels.shape for image in reading.images_of(cases)] == [(4, 3, 2)] * 20
     assert not listings
     assert len(stats) <= 10 * 20
 
@@ -161,7 +161,7 @@ def test_threads_may_ask_for_frames_out_of_turn(tmp_path, monkeypatch):
 def test_a_cluster_s_task_ends_where_a_file_does():
     lengths = {"a": 3, "b": 20, "c": 1, "d": 100}
     cases = [Case(name, frame=n) for name, count in lengths.items() for n in range(count)]
-    assert [len(task) for task in cluster._tasks(cases, 4)] == [23, 65, 36]
+    assert [len(task) for task in dask_executor._tasks(cases, 4)] == [23, 65, 36]
 
 
 @pytest.mark.parametrize("shard_voxels", [10**9, 30_000], ids=["in memory", "in shards"])
@@ -172,13 +172,15 @@ def test_shuffled_training_opens_each_cine_once(tmp_path, rng, monkeypatch, shar
         nibabel.save(nibabel.Nifti1Image(frames, np.eye(4)), path := tmp_path / f"{name}.nii.gz")
         cases += [Case(path, frame=frame) for frame in range(10)]
     pose, plan = random_poses(rng, 30, 2), GridPlan(1.0)
-    survey = Survey(pose, np.zeros((30, 0, 2)), [], Symmetry(), False)
-    wanted = [prepare(image, plan).voxels for image in images.images_of(cases)]
+    fingerprint = Fingerprint(pose, np.zeros((30, 0, 2)), [], Symmetry(), False)
+    wanted = [prepare(image, plan).voxels for image in reading.images_of(cases)]
     monkeypatch.setattr(training_grids, "_SHUFFLED_FROM", 5)
     monkeypatch.setattr(training_grids, "_LEAST_IN_A_SHARD", 1)
     monkeypatch.setattr(training_grids, "SHARD_VOXELS", shard_voxels)
     opens = counted(monkeypatch, images, "opened")
-    with training_grids.training_shards(cases, survey, plan, lambda _: None, tmp_path) as shards:
+    with training_grids.training_shards(
+        cases, fingerprint, plan, lambda _: None, tmp_path
+    ) as shards:
         assert (len(opens), len(shards.members) > 1) == (3, shard_voxels < 10**9)
         assert set(np.ravel(shards.members)) == set(range(30))
         assert (np.diff(shards.members[0]) < 0).sum() >= 3  # still shuffled

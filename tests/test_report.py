@@ -17,12 +17,12 @@ import msljax
 from msljax import Case, Detection, Image, Pose
 from msljax.geometry import join_step
 from msljax.imaging import work_origin
-from msljax.io import images
-from msljax.workflows.checks import check_labels
+from msljax.io.images import reading
 from msljax.workflows.demo import stored
+from msljax.workflows.labels.checks import check_labels
+from msljax.workflows.labels.label_set import held_out, usable_labels
 from msljax.workflows.phantoms import phantoms
-from msljax.workflows.training_cases import held_out, usable_labels
-from msljax.workflows.views import views_of
+from msljax.workflows.reporting.views import views_of
 
 
 def moved(case, **parts):
@@ -130,8 +130,8 @@ def test_a_cine_is_opened_once_to_draw_all_its_frames(tmp_path, rng, monkeypatch
         for frame in range(12)
     ]
     msljax.write_cases(found, tmp_path / "found.csv")
-    openings, opened = [], images.opened
-    monkeypatch.setattr(images, "opened", lambda *given: openings.append(given) or opened(*given))
+    openings, opened = [], reading.opened
+    monkeypatch.setattr(reading, "opened", lambda *given: openings.append(given) or opened(*given))
     assert all("views" in row for row in page_rows(tmp_path / "found.csv"))
     assert len(openings) == 1
 

@@ -25,7 +25,7 @@ from msljax.classifiers import (
 )
 from msljax.features import Intensities, regular_pattern
 from msljax.imaging import GridPlan, prepare
-from msljax.stages import Candidates, Network, Sieve, Stage, Steps, run_stage, sieving, sifted
+from msljax.stages import Candidates, Network, Sieve, Stage, Steps, run_stage, sifted
 
 
 class AnyMLP(nn.Module):
@@ -123,7 +123,9 @@ def test_compacted_inference_equals_the_masked_dense_network(rng, grid, prune):
 def test_a_cascade_scores_its_survivors_as_the_main_network_alone_would(
     rng, grid, monkeypatch, share, room, passed
 ):
-    monkeypatch.setattr(sieving, "_BLOCK", 128)  # so that several selections are merged
+    monkeypatch.setattr(
+        msljax.stages.sieves, "_BLOCK", 128
+    )  # so that several selections are merged
     first, second, main = network(rng, (4,)), network(rng, (4,)), network(rng, (8, 4))
     poses = random_poses(rng, 300, 2, reach=20)
     scores = [np.asarray(score(one, grid, poses)) for one in (first, second, main)]

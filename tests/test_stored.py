@@ -8,7 +8,7 @@ import tensorstore
 from helpers import STORED
 
 import msljax
-from msljax.io.crop_store import store_run
+from msljax.io.crop_store import store_attributes
 from msljax.workflows.phantoms import phantoms
 
 MODELS = sorted(str(file.parent.relative_to(STORED)) for file in STORED.glob("*/*/model.json"))
@@ -44,7 +44,7 @@ def test_a_stored_table_of_labels_reads_whole():
 
 def test_a_stored_crop_store_holds_the_crops_of_its_table():
     store = STORED / "format3/crops.zarr"
-    assert store_run(store)
+    assert store_attributes(store)["unit"] == "mm"
     specs = [
         {"driver": "zarr3", "kvstore": {"driver": "file", "path": f"{store / name}/"}}
         for name in ("crops", "affine", "row")

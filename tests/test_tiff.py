@@ -4,7 +4,7 @@ import pytest
 import tifffile
 
 from msljax import InputError, read_image
-from msljax.io.images import frame_count
+from msljax.io.images.reading import frame_count
 
 
 @pytest.fixture

@@ -10,11 +10,11 @@ from lowering import lowering_each_program
 import msljax
 from msljax import Case, Image, InputError, Pose
 from msljax.imaging import GridPlan, prepare, work_origin
-from msljax.methods import Survey
+from msljax.methods import Fingerprint
 from msljax.stages import Symmetry
-from msljax.workflows import training_grids
+from msljax.workflows.labels.label_set import held_out, usable_labels
 from msljax.workflows.phantoms import phantoms
-from msljax.workflows.training_cases import held_out, usable_labels
+from msljax.workflows.training import shards as training_grids
 
 
 def test_a_model_finds_unseen_phantoms(model, tables):
@@ -68,10 +68,12 @@ def test_a_resumed_run_with_the_same_seed_gives_the_same_model(model, tables, tm
 def test_a_set_larger_than_memory_is_cached_and_read_in_equal_shards(monkeypatch, tmp_path):
     cases = phantoms(11)
     labels, plan = usable_labels(cases), GridPlan(1.6)
-    survey = Survey(labels.pose, labels.landmarks, [], Symmetry(), False)
+    fingerprint = Fingerprint(labels.pose, labels.landmarks, [], Symmetry(), False)
     monkeypatch.setattr(training_grids, "SHARD_VOXELS", 100_000)
     monkeypatch.setattr(training_grids, "_LEAST_IN_A_SHARD", 1)
-    with training_grids.training_shards(cases, survey, plan, lambda _: None, tmp_path) as shards:
+    with training_grids.training_shards(
+        cases, fingerprint, plan, lambda _: None, tmp_path
+    ) as shards:
         assert np.shape(shards.members) == (3, 4)
         assert set(np.ravel(shards.members)) == set(range(11))
         for number, members in enumerate(shards.members):

@@ -10,7 +10,7 @@ import tensorstore
 from helpers import itk_image, oblique_affine
 
 from msljax import Image, InputError, read_image
-from msljax.io.images import files_of
+from msljax.io.images.reading import files_of
 from msljax.io.inputs import gather_cases
 
 

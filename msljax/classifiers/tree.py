@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from jaxtyping import Bool, Float, Int
 from scipy import special
 
@@ -17,13 +18,11 @@ from msljax.geometry.arrays import host_generator
 Values: TypeAlias = Callable[[np.ndarray, np.ndarray], Array]
 """`values(samples, features)` computes that part of the feature matrix, by row and column."""
 
-_STATIC = {"static": True}
 _ROUTED_AT_ONCE = 2**15
 _CUTS = 16
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
+@struct.dataclass(eq=False)
 class Tree:
     """Each node is an AdaBoost sum H, and q = 1 / (1 + exp(-2H)) leans left (0) or right (1).
 
@@ -40,8 +39,8 @@ class Tree:
     weight: Float[Array, "nodes stumps"]
     bias: Float[Array, " nodes"]
     share: Float[Array, "nodes 2"]
-    children: tuple[tuple[int, ...], ...] = dataclasses.field(metadata=_STATIC)
-    softness: float = dataclasses.field(metadata=_STATIC)
+    children: tuple[tuple[int, ...], ...] = struct.field(pytree_node=False)
+    softness: float = struct.field(pytree_node=False)
 
     def __call__(self, values: Float[Array, "samples stumps"]) -> Float[jax.Array, " samples"]:
         """The posterior q·p_right + (1 - q)·p_left, given each stump's feature.

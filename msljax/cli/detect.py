@@ -32,8 +32,8 @@ def define(options: flags.FlagValues) -> None:
 def run(arguments: list[str], options: flags.FlagValues) -> int:
     """Writes a row for each image and frame."""
     from msljax.cli import display
-    from msljax.workflows.cohort import detect_cohort
-    from msljax.workflows.exports import Exports
+    from msljax.workflows.cohort.exports import Exports
+    from msljax.workflows.cohort.run import detect_cohort
 
     output = Path(options.output)
     check_file_output(output, arguments, overwrite=True)

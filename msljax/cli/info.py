@@ -22,7 +22,7 @@ def define(options: flags.FlagValues) -> None:
 def run(arguments: list[str], options: flags.FlagValues) -> int:
     """Prints the description."""
     from msljax.io.inputs import images_in, is_table
-    from msljax.io.manifest import is_model
+    from msljax.io.models.manifest import is_model
 
     path = Path(arguments[0])
     if is_table(path):
@@ -41,9 +41,9 @@ def _numbers(values: Iterable[float], separator: str = " × ") -> str:
 
 def _model(path: Path) -> Iterator[str]:
     from msljax.cli.display import error_table
-    from msljax.io.manifest import read_manifest
+    from msljax.io.models.manifest import read_manifest
     from msljax.methods.settings import as_text
-    from msljax.workflows.validation import validation_warning
+    from msljax.workflows.training.validation import validation_warning
 
     model = read_manifest(path)
     plan, unit = model["grid_plan"], model["unit"]
@@ -83,7 +83,7 @@ def _image(path: Path) -> Iterator[str]:
 def _header(case: "msljax.Case") -> Iterator[str]:
     import numpy as np
 
-    from msljax.io.images import frame_count
+    from msljax.io.images.reading import frame_count
 
     image = msljax.read_image(str(case.image), series=case.series, frame=0)
     yield f"image: {image.dim}D, {_numbers(image.voxels.shape)}, {image.voxels.dtype}"
@@ -101,8 +101,8 @@ def _header(case: "msljax.Case") -> Iterator[str]:
 def _table(path: Path, undirected: bool) -> Iterator[str]:
     import numpy as np
 
-    from msljax.workflows.checks import check_labels, described
-    from msljax.workflows.training_cases import usable_labels
+    from msljax.workflows.labels.checks import check_labels, described
+    from msljax.workflows.labels.label_set import usable_labels
 
     cases = msljax.read_cases(path)
     sizes = np.array([case.pose.size for case in cases if case.pose is not None])

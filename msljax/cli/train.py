@@ -47,8 +47,8 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
     """Trains, saves, and prints the validation figures."""
     began = time.monotonic()
     from msljax.cli import display
-    from msljax.io.checkpoints import checkpoint_folder
-    from msljax.io.model_folder import check_destination
+    from msljax.io.models.checkpoints import checkpoint_folder
+    from msljax.io.models.folder import check_destination
 
     settings = {}
     for change in options.set:

@@ -1,12 +1,12 @@
 """Haar wavelet features on exact integral images (2009 paper, section 3.1)."""
 
-import dataclasses
 import functools
 import itertools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from jaxtyping import Float, Int
 
 from msljax.geometry import Array, Pose
@@ -15,8 +15,7 @@ from msljax.imaging import Grid
 from msljax.imaging.grid import WHITE, gather, unfused
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
+@struct.dataclass(eq=False)
 class Haar:
     """A set of features. Each is a weighted sum of the mean intensities in equal, adjacent cells.
 

@@ -5,13 +5,13 @@ features of the intensity and the gradient. The reference also lists their power
 which a threshold cannot tell from the features themselves.
 """
 
-import dataclasses
 import itertools
 from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from jaxtyping import Float, Int
 
 from msljax.geometry import Array, Pose
@@ -23,8 +23,7 @@ INTENSITY, MAGNITUDE, SLOPE, COSINE = range(4)
 """The kinds: I, ‖g‖, n · g along a box axis n, and the cosine of the angle between n and g."""
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
+@struct.dataclass(eq=False)
 class Steerable:
     """A set of features, each read from the voxel nearest to its point.
 

@@ -3,7 +3,7 @@
 from msljax.geometry import ellipse, rotations
 from msljax.geometry.arrays import Array
 from msljax.geometry.axis_naming import AxisNaming
-from msljax.geometry.measures import MISS_SHARE, corner_distance, relabelled_like
+from msljax.geometry.measures import MISS_SHARE, corner_distance, mean_side, relabelled_like
 from msljax.geometry.overlap import overlap
 from msljax.geometry.pose import Pose, join_step, mirror_signs, parameter_count, split_step, stack
 
@@ -15,6 +15,7 @@ __all__ = [
     "corner_distance",
     "ellipse",
     "join_step",
+    "mean_side",
     "mirror_signs",
     "overlap",
     "parameter_count",

@@ -1,6 +1,7 @@
-"""How far one box is from another."""
+"""How large boxes are, and how far one is from another."""
 
 import jax
+import numpy as np
 from jaxtyping import Float
 
 from msljax.geometry.arrays import Array, namespace, norm
@@ -27,3 +28,8 @@ def relabelled_like(pose: Pose, like: Pose) -> Pose:
         return xp.take_along_axis(leaf, index, best.ndim).squeeze(best.ndim)
 
     return jax.tree.map(choose, options)
+
+
+def mean_side(sizes: Float[Array, "... dim"]) -> float:
+    """The geometric mean. It is compiled in, so it is rounded: like sets then share programs."""
+    return float(f"{np.exp(np.log(sizes).mean()):.3g}")

@@ -1,6 +1,5 @@
-"""Images, cases, the working grid and interpolation."""
+"""Images, the working grid and interpolation."""
 
-from msljax.imaging.case import Case, Detection
 from msljax.imaging.cropping import crop, resample
 from msljax.imaging.grid import Grid, concatenate, sample
 from msljax.imaging.image import Image, Spacing, Unit
@@ -8,8 +7,6 @@ from msljax.imaging.preparation import GridPlan, prepare, work_origin
 from msljax.imaging.raster import RasterPlan, rasterised
 
 __all__ = [
-    "Case",
-    "Detection",
     "Grid",
     "GridPlan",
     "Image",

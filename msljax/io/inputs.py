@@ -8,13 +8,14 @@ import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from msljax.cases import Case
 from msljax.errors import InputError
-from msljax.imaging import Case, Image
+from msljax.imaging import Image
 from msljax.io.files import PathLike
-from msljax.io.formats.pictures import STILL_SUFFIXES
-from msljax.io.formats.zarr import is_zarr
-from msljax.io.images import FORMATS, data_files, dicom_contents, frame_count, has_own_file
-from msljax.io.table_reader import read_cases
+from msljax.io.images.pictures import STILL_SUFFIXES
+from msljax.io.images.reading import FORMATS, data_files, dicom_contents, frame_count, has_own_file
+from msljax.io.images.zarr import is_zarr
+from msljax.io.tables.reader import read_cases
 
 _TABLES = (".csv", ".tsv", ".txt")
 # Nobody takes these for scans, so passing over them is not worth a word.

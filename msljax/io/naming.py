@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from msljax.imaging import Case
-from msljax.io.images import SUFFIXES
+from msljax.cases import Case
+from msljax.io.images.reading import SUFFIXES
 
 _MOST_NAME_BYTES = 230  # of the 255 that file systems allow; a number and a suffix may follow
 

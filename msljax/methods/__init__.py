@@ -1,30 +1,22 @@
-"""Recipes, and the model that one produces."""
+"""The methods: recipes that plan stages from a training set and train them."""
 
-from msljax.confidence import Calibration
-from msljax.methods.auto import Auto
-from msljax.methods.detector import Detector
-from msljax.methods.evidence import Template
-from msljax.methods.fsl import Fsl
-from msljax.methods.model import Model
-from msljax.methods.msdl import Msdl
-from msljax.methods.msl import Msl
-from msljax.methods.parts import Part, PartModel
+from msljax.methods.auto.recipe import Auto
+from msljax.methods.fingerprint import Fingerprint
+from msljax.methods.papers.fsl import Fsl
+from msljax.methods.papers.msdl import Msdl
+from msljax.methods.papers.msl import Msl
 from msljax.methods.recipe import Recipe
-from msljax.methods.survey import Survey
+from msljax.model import Detector, PartModel
 from msljax.progress import Progress
 
 __all__ = [
     "Auto",
-    "Calibration",
     "Detector",
+    "Fingerprint",
     "Fsl",
-    "Model",
     "Msdl",
     "Msl",
-    "Part",
     "PartModel",
     "Progress",
     "Recipe",
-    "Survey",
-    "Template",
 ]

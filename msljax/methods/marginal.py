@@ -9,12 +9,20 @@ import numpy as np
 from jaxtyping import Float
 
 from msljax.errors import InputError
-from msljax.geometry import Pose, rotations
+from msljax.geometry import Pose, mean_side, rotations
 from msljax.imaging import GridPlan
 from msljax.methods import planning
+from msljax.methods.fingerprint import Fingerprint
 from msljax.methods.settings import choice, setting
-from msljax.methods.survey import Survey
-from msljax.stages import Candidates, Orientations, Positions, Sizes, Space, Tolerance, Variation
+from msljax.stages import (
+    Candidates,
+    Orientations,
+    PoseAugmentation,
+    Positions,
+    Sizes,
+    Space,
+    Tolerance,
+)
 
 STAGE_NAMES = ("position", "orientation", "scale")
 
@@ -73,10 +81,10 @@ class SampleSettings:
       mined: the search so far is run on this many of the images, for the next stage's negatives.
       mining: and keeps this many times its survivors, up to a few thousand. On its own training
         images a stage makes fewer mistakes than on new ones; its runners-up stand in for those.
-      zoom: see `Variation`.
-      stretch: see `Variation`.
-      gamma: see `Variation`.
-      view_share: see `Variation`.
+      zoom: see `PoseAugmentation`.
+      stretch: see `PoseAugmentation`.
+      gamma: see `PoseAugmentation`.
+      view_share: see `PoseAugmentation`.
     """
 
     positives: int = setting(60_000, low=100, high=3_000_000)
@@ -97,9 +105,9 @@ class Marginal(NamedTuple):
     tolerance: Tolerance
 
 
-def paper_millimetre(survey: Survey) -> float:
+def paper_millimetre(fingerprint: Fingerprint) -> float:
     """What stands for the 2009 paper's 1 mm: 1 for objects of 59 to 117, else a power of two."""
-    side = survey.whole_side or planning.mean_side(survey.pose.size)
+    side = fingerprint.whole_side or mean_side(fingerprint.pose.size)
     return float(2.0 ** round(math.log2(side / _PAPER_SIDE)))
 
 
@@ -108,46 +116,46 @@ def _rounded(length: float) -> float:
     return float(f"{length:.3g}")
 
 
-def intensity_of(survey: Survey) -> str:
+def intensity_of(fingerprint: Fingerprint) -> str:
     """The default of `SearchSettings.intensity`."""
-    return "calibrated" if planning.is_calibrated(survey) else "relative"
+    return "calibrated" if planning.is_calibrated(fingerprint) else "relative"
 
 
-def coarse_spaces(survey: Survey) -> dict[str, Any]:
+def coarse_spaces(fingerprint: Fingerprint) -> dict[str, Any]:
     """`SpaceSettings` as in the 2015 paper, whose 3 mm step is a tenth of its object's side."""
-    side = planning.mean_side(survey.pose.size)
-    step = _rounded(side / (10 if survey.dim == 3 else 20))
+    side = mean_side(fingerprint.pose.size)
+    step = _rounded(side / (10 if fingerprint.dim == 3 else 20))
     return {
-        "intensity": intensity_of(survey),
+        "intensity": intensity_of(fingerprint),
         "resolution": step / 2,
         "position_step": step,
         "position_tolerance": _rounded(0.6 * step),
-        "turn_step_deg": 8.0 if survey.dim == 3 else 5.0,
+        "turn_step_deg": 8.0 if fingerprint.dim == 3 else 5.0,
         "size_step": _rounded(0.08 * side),
     }
 
 
-def sample_changes(survey: Survey) -> dict[str, float]:
+def sample_changes(fingerprint: Fingerprint) -> dict[str, float]:
     """What the training set changes in `SampleSettings`. Hounsfield units hardly vary."""
-    changes = {"view_share": 1.0} if survey.any_rotation else {}
-    return changes | ({"gamma": 0.06} if planning.is_calibrated(survey) else {})
+    changes = {"view_share": 1.0} if fingerprint.any_rotation else {}
+    return changes | ({"gamma": 0.06} if planning.is_calibrated(fingerprint) else {})
 
 
-def variation_of(survey: Survey, settings: SampleSettings) -> Variation:
+def pose_augmentation_of(fingerprint: Fingerprint, settings: SampleSettings) -> PoseAugmentation:
     """Boxes that never tilt are not tilted, and squares stay square."""
-    return Variation(
-        np.minimum(planning.turn_limit(survey), _MAX_TURN),
+    return PoseAugmentation(
+        np.minimum(planning.turn_limit(fingerprint), _MAX_TURN),
         settings.zoom,
-        0.0 if is_square(np.asarray(survey.pose.size)) else settings.stretch,
+        0.0 if is_square(np.asarray(fingerprint.pose.size)) else settings.stretch,
         settings.gamma,
-        planning.likely_rotations(survey),
+        planning.likely_rotations(fingerprint),
         settings.view_share,
     )
 
 
-def plan_grid(survey: Survey, settings: SearchSettings) -> GridPlan:
+def plan_grid(fingerprint: Fingerprint, settings: SearchSettings) -> GridPlan:
     """The plan with exactly the settings' resolution."""
-    plan = planning.plan_grid(survey, 1, settings.intensity == "calibrated")
+    plan = planning.plan_grid(fingerprint, 1, settings.intensity == "calibrated")
     return dataclasses.replace(plan, spacing=settings.resolution)
 
 
@@ -162,17 +170,19 @@ def is_square(sizes: Float[np.ndarray, "cases dim"]) -> bool:
     return bool(np.allclose(sizes, sizes[:, :1]))
 
 
-def start_of(survey: Survey, plan: GridPlan) -> Candidates:
+def start_of(fingerprint: Fingerprint, plan: GridPlan) -> Candidates:
     """The mean box, which stands in for the parameters that a space leaves out."""
-    size = np.exp(np.log(planning.sizes_at_unit_scale(survey, plan)).mean(0))
-    rotation = rotations.mean(np.asarray(survey.pose.rotation))
-    return Candidates.from_poses(Pose(np.zeros((1, survey.dim)), rotation[None], size[None]))
+    size = np.exp(np.log(planning.sizes_at_unit_scale(fingerprint, plan)).mean(0))
+    rotation = rotations.mean(np.asarray(fingerprint.pose.rotation))
+    return Candidates.from_poses(Pose(np.zeros((1, fingerprint.dim)), rotation[None], size[None]))
 
 
-def plan_spaces(survey: Survey, settings: SpaceSettings, plan: GridPlan) -> list[Marginal]:
+def plan_spaces(
+    fingerprint: Fingerprint, settings: SpaceSettings, plan: GridPlan
+) -> list[Marginal]:
     """The spaces of sections 3.1 to 3.3 of the 2009 paper."""
-    turns, turn_step = _turns(survey, math.radians(settings.turn_step_deg), settings.max_turns)
-    sizes = planning.sizes_at_unit_scale(survey, plan)
+    turns, turn_step = _turns(fingerprint, math.radians(settings.turn_step_deg), settings.max_turns)
+    sizes = planning.sizes_at_unit_scale(fingerprint, plan)
     sides = [multiples(side.min(), side.max(), settings.size_step) for side in sizes.T]
     if is_square(sizes):
         tried = np.stack(sides, 1)
@@ -194,13 +204,17 @@ def plan_spaces(survey: Survey, settings: SpaceSettings, plan: GridPlan) -> list
     ]
 
 
-def _turns(survey: Survey, step: float, most: int) -> tuple[Float[np.ndarray, "n dim dim"], float]:
+def _turns(
+    fingerprint: Fingerprint, step: float, most: int
+) -> tuple[Float[np.ndarray, "n dim dim"], float]:
     """The orientations to try, and their real step."""
-    if survey.dim == 2:
+    if fingerprint.dim == 2:
         return rotations.evenly(2, round(2 * np.pi / step)), step
-    if survey.any_rotation:
+    if fingerprint.any_rotation:
         count = min(math.ceil(8 * np.pi**2 / step**3), most)  # 8π² is the volume of all rotations
         return rotations.evenly(3, count), (8 * np.pi**2 / count) ** (1 / 3)
     # A ball of ¾ step has about the volume per point that a cubic lattice gives, with overlaps.
-    turns, radius = planning.plan_rotations(planning.likely_rotations(survey), 0.75 * step, most)
+    turns, radius = planning.plan_rotations(
+        planning.likely_rotations(fingerprint), 0.75 * step, most
+    )
     return turns, radius / 0.75

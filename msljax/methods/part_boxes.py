@@ -7,9 +7,8 @@ import numpy as np
 from jaxtyping import Float
 
 from msljax.errors import InputError
-from msljax.geometry import Pose, rotations
-from msljax.methods.planning import mean_side
-from msljax.methods.survey import Survey
+from msljax.geometry import Pose, mean_side, rotations
+from msljax.methods.fingerprint import Fingerprint
 from msljax.stages import Symmetry
 
 _LEAST_SIDE = 0.2  # of the object's mean side; a smaller part would show too little
@@ -64,21 +63,23 @@ def part_boxes(
     return boxes
 
 
-def part_survey(survey: Survey, box: Pose, part: Sequence[int]) -> tuple[Survey, np.ndarray]:
-    """The survey from which a part's detector is trained, and the cases that are in it."""
+def part_fingerprint(
+    fingerprint: Fingerprint, box: Pose, part: Sequence[int]
+) -> tuple[Fingerprint, np.ndarray]:
+    """The fingerprint from which a part's detector is trained, and the cases that are in it."""
     cases = np.flatnonzero(np.isfinite(box.center).all(1))
-    symmetry, swaps = Symmetry(), survey.symmetry.swaps
-    if survey.symmetry.mirror is not None and {swaps[n] for n in part} == set(part):
+    symmetry, swaps = Symmetry(), fingerprint.symmetry.swaps
+    if fingerprint.symmetry.mirror is not None and {swaps[n] for n in part} == set(part):
         symmetry = Symmetry(
-            False, survey.symmetry.mirror, tuple(part.index(swaps[n]) for n in part)
+            False, fingerprint.symmetry.mirror, tuple(part.index(swaps[n]) for n in part)
         )
     own = dataclasses.replace(
-        survey,
+        fingerprint,
         pose=box[cases],
-        landmarks=survey.landmarks[cases][:, list(part)],
-        glances=[survey.glances[case] for case in cases.tolist()],
+        landmarks=fingerprint.landmarks[cases][:, list(part)],
+        images=[fingerprint.images[case] for case in cases.tolist()],
         symmetry=symmetry,
-        whole_side=mean_side(survey.pose.size),
+        whole_side=mean_side(fingerprint.pose.size),
     )
     return own, cases
 

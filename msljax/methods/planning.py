@@ -3,9 +3,9 @@
 import numpy as np
 from jaxtyping import Float
 
-from msljax.geometry import Array, rotations
+from msljax.geometry import rotations
 from msljax.imaging import GridPlan
-from msljax.methods.survey import Survey
+from msljax.methods.fingerprint import Fingerprint
 
 _AIR_HU = -800  # darker than any tissue
 _ZOOM_EVIDENCE = 0.8  # the share of the size spread that may remain if the field of view is used
@@ -18,20 +18,20 @@ _ROTATION_SAMPLES = 4000
 _MAX_ROTATION_BLUR = np.radians(15)
 
 
-def is_calibrated(survey: Survey) -> bool:
+def is_calibrated(fingerprint: Fingerprint) -> bool:
     """Whether the images look like CT in Hounsfield units: nearly all hold air, below tissue."""
-    has_air = [g.darkest < _AIR_HU and g.near_object[1] < 20 * -_AIR_HU for g in survey.glances]
+    has_air = [g.darkest < _AIR_HU and g.near_object[1] < 20 * -_AIR_HU for g in fingerprint.images]
     return bool(np.mean(has_air) > 0.8)
 
 
-def plan_grid(survey: Survey, voxels_per_side: float, calibrated: bool) -> GridPlan:
+def plan_grid(fingerprint: Fingerprint, voxels_per_side: float, calibrated: bool) -> GridPlan:
     """A resolution that follows the object's size, and an intensity normalisation.
 
     Where the operator zooms to fit the object, as in ultrasound, the field of view tells much of
     its size. The plan then follows the field of view.
     """
-    side = np.log(survey.pose.size).mean(1)
-    view = np.array([np.log(g.field_of_view).mean() for g in survey.glances])
+    side = np.log(fingerprint.pose.size).mean(1)
+    view = np.array([np.log(g.field_of_view).mean() for g in fingerprint.images])
     centred = view - view.mean()
     exponent = float(np.clip(centred @ side / max(centred @ centred, 1e-9), 0, 1))
     if (side - exponent * view).std() >= _ZOOM_EVIDENCE * side.std():
@@ -39,7 +39,7 @@ def plan_grid(survey: Survey, voxels_per_side: float, calibrated: bool) -> GridP
     scales = np.exp(side - side.mean())
     window = None
     if calibrated:
-        ranges = np.array([g.near_object for g in survey.glances])
+        ranges = np.array([g.near_object for g in fingerprint.images])
         low, high = np.nanquantile(ranges[:, 0], 0.1), np.nanmedian(ranges[:, 1])
         window = float(low), float(max(high, low + 1e-3))
     return GridPlan(
@@ -51,15 +51,10 @@ def plan_grid(survey: Survey, voxels_per_side: float, calibrated: bool) -> GridP
     )
 
 
-def sizes_at_unit_scale(survey: Survey, plan: GridPlan) -> Float[np.ndarray, "cases dim"]:
+def sizes_at_unit_scale(fingerprint: Fingerprint, plan: GridPlan) -> Float[np.ndarray, "cases dim"]:
     """The box sizes, without what the field of view explains."""
-    scales = np.array([plan.scale(g.field_of_view) for g in survey.glances])
-    return np.asarray(survey.pose.size) / scales[:, None]
-
-
-def mean_side(sizes: Float[Array, "... dim"]) -> float:
-    """The geometric mean. It is compiled in, so it is rounded: like sets then share programs."""
-    return float(f"{np.exp(np.log(sizes).mean()):.3g}")
+    scales = np.array([plan.scale(g.field_of_view) for g in fingerprint.images])
+    return np.asarray(fingerprint.pose.size) / scales[:, None]
 
 
 def size_factors(sizes: Float[np.ndarray, "cases dim"], ratio: float) -> Float[np.ndarray, " n"]:
@@ -80,30 +75,30 @@ def rarity_weights(sizes: Float[np.ndarray, "cases dim"]) -> Float[np.ndarray, "
     return np.asarray(weights / weights.sum())
 
 
-def turn_spread(survey: Survey) -> Float[np.ndarray, " freedom"]:
+def turn_spread(fingerprint: Fingerprint) -> Float[np.ndarray, " freedom"]:
     """How much the boxes turn about each of their own axes, in radians."""
-    if survey.any_rotation:
-        return np.full(rotations.freedom(survey.dim), np.pi)
-    turns = np.asarray(survey.pose.rotation)
+    if fingerprint.any_rotation:
+        return np.full(rotations.freedom(fingerprint.dim), np.pi)
+    turns = np.asarray(fingerprint.pose.rotation)
     return np.sqrt((rotations.to_vector(rotations.mean(turns).T @ turns) ** 2).mean(0))
 
 
-def turn_limit(survey: Survey) -> Float[np.ndarray, " freedom"]:
+def turn_limit(fingerprint: Fingerprint) -> Float[np.ndarray, " freedom"]:
     """The largest error to expect about each box axis: boxes that never tilt are not tilted."""
-    return _TURN_ROOM * turn_spread(survey)
+    return _TURN_ROOM * turn_spread(fingerprint)
 
 
-def likely_rotations(survey: Survey) -> Float[np.ndarray, "samples dim dim"]:
+def likely_rotations(fingerprint: Fingerprint) -> Float[np.ndarray, "samples dim dim"]:
     """Samples of the orientations to expect: those of the training boxes, blurred, or all."""
     # The samples are quadrature points, so they do not follow the training seed.
-    rng, dim = np.random.default_rng(0), survey.dim
-    if survey.any_rotation:
+    rng, dim = np.random.default_rng(0), fingerprint.dim
+    if fingerprint.any_rotation:
         if dim == 2:
             return np.asarray(rotations.from_vector(np.radians(np.arange(360.0))[:, None]))
         return np.asarray(rotations.from_quaternion(rng.normal(size=(_ROTATION_SAMPLES, 4))))
-    turns = np.asarray(survey.pose.rotation)
+    turns = np.asarray(fingerprint.pose.rotation)
     turns = turns[np.arange(max(_ROTATION_SAMPLES, len(turns))) % len(turns)]
-    blur = np.minimum(turn_spread(survey), _MAX_ROTATION_BLUR)
+    blur = np.minimum(turn_spread(fingerprint), _MAX_ROTATION_BLUR)
     return turns @ rotations.from_vector(rng.uniform(-blur, blur, (len(turns), len(blur))))
 
 

@@ -6,8 +6,8 @@ from typing import Any, Protocol, runtime_checkable
 import jax
 
 from msljax.imaging import GridPlan
-from msljax.methods.detector import Detector
-from msljax.methods.survey import Survey
+from msljax.methods.fingerprint import Fingerprint
+from msljax.model.detector import Detector
 from msljax.progress import Progress
 from msljax.stages import Shards, Stage
 
@@ -27,16 +27,16 @@ class Recipe(Protocol):
     def custom(self) -> Mapping[str, Mapping[str, Any]]:
         """The user's own code by stage name and field, which a saved model cannot hold."""
 
-    def defaults(self, survey: Survey) -> Any:
+    def defaults(self, fingerprint: Fingerprint) -> Any:
         """The settings before the user's overrides."""
 
-    def grid_plan(self, survey: Survey, settings: Any) -> GridPlan:
+    def grid_plan(self, fingerprint: Fingerprint, settings: Any) -> GridPlan:
         """How images become working grids."""
 
     def fit(
         self,
         key: jax.Array,
-        survey: Survey,
+        fingerprint: Fingerprint,
         settings: Any,
         data: Shards,
         finished: Sequence[Stage] = (),

@@ -1,10 +1,10 @@
 """RankBoost (section 6.2 and Figure 5), on any features."""
 
-import dataclasses
 import functools
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jaxtyping import Bool, Float, Int
 
 from msljax.errors import InputError
@@ -14,8 +14,7 @@ _NEWTON_STEPS = 8
 _STEP_SHARES = (0.0, 0.125, 0.25, 0.5, 1.0)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
+@struct.dataclass(eq=False)
 class Ranker:
     """H(x) = Σ α_t h_t(x), where each h_t is one feature (equation 9).
 

@@ -1,12 +1,12 @@
 """The evaluator that scores poses with a probabilistic boosting tree, and its training."""
 
-import dataclasses
 from collections.abc import Iterator
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from jaxtyping import Float
 
 from msljax.classifiers import Growth, Tree, grow_tree
@@ -14,15 +14,14 @@ from msljax.features import Haar, Steerable
 from msljax.geometry import Array, Pose
 from msljax.imaging import Grid
 from msljax.stages.candidates import Evaluation
-from msljax.stages.labelling import Samples
+from msljax.stages.learning.samples import Samples
 
 F = TypeVar("F", bound=Haar | Steerable)
 
 _VALUES_AT_ONCE = 2**16  # about what stays in a CPU's cache
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
+@struct.dataclass(eq=False)
 class Boosted:
     """Pose batch to features to the log odds of the tree's posterior.
 

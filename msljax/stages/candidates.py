@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
+from flax import struct
 from jaxtyping import Bool, Float
 
 from msljax.geometry import Array, Pose
@@ -34,8 +35,7 @@ class Evaluator(Protocol):
         """Scores a batch of poses on one image."""
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
+@struct.dataclass(eq=False)
 class Candidates:
     """The survivors of a stage, best first, in the working frame.
 

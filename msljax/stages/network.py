@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from jaxtyping import Bool, Float
 
 from msljax.classifiers import Predictor, Variables, Votes, standardised, with_masks
@@ -14,11 +15,8 @@ from msljax.geometry import Array, Pose, ellipse
 from msljax.imaging import Grid
 from msljax.stages.candidates import Evaluation
 
-_STATIC = {"static": True}
 
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
+@struct.dataclass(eq=False)
 class Network:
     """Pose batch to samples to scores, corrections and landmarks.
 
@@ -40,15 +38,15 @@ class Network:
       variables: the parameters and masks; empty until `initialised`.
     """
 
-    features: Features = dataclasses.field(metadata=_STATIC)
-    trunk: nn.Module = dataclasses.field(metadata=_STATIC)
-    standardise: bool = dataclasses.field(metadata=_STATIC)
+    features: Features = struct.field(pytree_node=False)
+    trunk: nn.Module = struct.field(pytree_node=False)
+    standardise: bool = struct.field(pytree_node=False)
     points: Float[Array, "points dim"]
     step_unit: Float[Array, " parameters"]
     shear_unit: Float[Array, " shears"]
     landmark_mean: Float[Array, "landmarks dim"]
     landmark_unit: Float[Array, "landmarks dim"]
-    turn_doubt: float = dataclasses.field(default=300.0, metadata=_STATIC)
+    turn_doubt: float = struct.field(pytree_node=False, default=300.0)
     variables: Variables = dataclasses.field(default_factory=dict)
 
     @property

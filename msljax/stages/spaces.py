@@ -4,11 +4,11 @@ A space is implicit. It numbers its hypotheses and builds those that it is asked
 can work through a million of them in chunks.
 """
 
-import dataclasses
 from typing import Protocol
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jaxtyping import Float, Int
 
 from msljax.geometry import Array, Pose, rotations
@@ -28,8 +28,7 @@ class Space(Protocol):
         """The hypotheses with these numbers, and the number of each one's parent."""
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
+@struct.dataclass(eq=False)
 class Positions:
     """Each parent's orientation and size, at every site of a lattice over the image.
 
@@ -43,7 +42,7 @@ class Positions:
     """
 
     steps: Float[Array, " parents"]
-    counts: tuple[int, ...] = dataclasses.field(default=(), metadata={"static": True})
+    counts: tuple[int, ...] = struct.field(pytree_node=False, default=())
     phase: Float[Array, " dim"] | None = None
 
     def _lattices(self, grid: Grid) -> tuple[Array, Array, Array]:
@@ -80,8 +79,7 @@ class Positions:
         return Pose(center, parents.rotation[parent], parents.size[parent] * grid.scale), parent
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
+@struct.dataclass(eq=False)
 class Orientations:
     """Each parent's position and size, under each of the given rotations."""
 
@@ -100,8 +98,7 @@ class Orientations:
         return Pose(parents.center[parent], rotation, parents.size[parent]), parent
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
+@struct.dataclass(eq=False)
 class Steps:
     """Each parent moved by each of the given steps (see `Pose.moved`): other sizes, for example."""
 
@@ -119,8 +116,7 @@ class Steps:
         return parents[parent].moved(jnp.asarray(self.steps)[step]), parent
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
+@struct.dataclass(eq=False)
 class Sizes:
     """Each parent's position and orientation, with each of these sizes times the grid's `scale`."""
 
@@ -139,8 +135,7 @@ class Sizes:
         return Pose(parents.center[parent], parents.rotation[parent], size), parent
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
+@struct.dataclass(eq=False)
 class FullSpace:
     """Every position under every one of these rotations and sizes."""
 
@@ -163,8 +158,7 @@ class FullSpace:
         return Pose(poses.center, jnp.asarray(self.rotations)[turn], size), parent
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
+@struct.dataclass(eq=False)
 class Neighbours:
     """Each 2D parent with each of these offsets added to (X, Y, θ, Sx, a), where a = Sy / Sx.
 

@@ -6,20 +6,18 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jaxtyping import Int
 
 from msljax.geometry import Array
 from msljax.imaging import Grid
 from msljax.stages.candidates import Candidates, Evaluation, Evaluator
 from msljax.stages.clustering import neighbours
-from msljax.stages.sieving import Remaining, Sieve, sift
+from msljax.stages.sieves import Remaining, Sieve, sift
 from msljax.stages.spaces import Space
 
-_STATIC = {"static": True}
 
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
+@struct.dataclass(eq=False)
 class Stage:
     """One step of a search.
 
@@ -38,15 +36,15 @@ class Stage:
       sieves: filters that the hypotheses pass in turn before `evaluator` sees them.
     """
 
-    name: str = dataclasses.field(metadata=_STATIC)
+    name: str = struct.field(pytree_node=False)
     space: Space
     evaluator: Evaluator
-    keep: int = dataclasses.field(metadata=_STATIC)
-    pool: int = dataclasses.field(default=0, metadata=_STATIC)
-    separation: float = dataclasses.field(default=0.0, metadata=_STATIC)
-    passes: int = dataclasses.field(default=1, metadata=_STATIC)
-    inherit: float = dataclasses.field(default=0.0, metadata=_STATIC)
-    chunk: int = dataclasses.field(default=1024, metadata=_STATIC)
+    keep: int = struct.field(pytree_node=False)
+    pool: int = struct.field(pytree_node=False, default=0)
+    separation: float = struct.field(pytree_node=False, default=0.0)
+    passes: int = struct.field(pytree_node=False, default=1)
+    inherit: float = struct.field(pytree_node=False, default=0.0)
+    chunk: int = struct.field(pytree_node=False, default=1024)
     sieves: tuple[Sieve, ...] = ()
 
 

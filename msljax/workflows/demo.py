@@ -8,17 +8,17 @@ from typing import Any
 import nibabel
 import PIL.Image
 
-from msljax.imaging import Case
+from msljax.cases import Case
 from msljax.io.files import check_output
-from msljax.io.images import image_of
-from msljax.io.model_folder import save
-from msljax.io.table_writer import write_cases
+from msljax.io.images.reading import image_of
+from msljax.io.models.folder import save
+from msljax.io.tables.writer import write_cases
 from msljax.progress import Progress
-from msljax.workflows.drawing import draw_comparison
-from msljax.workflows.evaluation import evaluate
+from msljax.workflows.inference.streaming import detect_all
 from msljax.workflows.phantoms import phantoms
-from msljax.workflows.streaming import detect_all
-from msljax.workflows.training import train
+from msljax.workflows.reporting.drawing import draw_comparison
+from msljax.workflows.reporting.evaluation import evaluate
+from msljax.workflows.training.train import train
 
 _CASES = {2: {"train": 300, "test": 60}, 3: {"train": 150, "test": 24}}
 _EFFORT = {2: 0.1, 3: 0.3}  # phantoms are easier than scans, and a demo should be short

@@ -9,9 +9,10 @@ Blobs, a bias field and noise complete the picture.
 import numpy as np
 from scipy import ndimage
 
+from msljax.cases import Case
 from msljax.errors import InputError
 from msljax.geometry import Pose, rotations
-from msljax.imaging import Case, Image
+from msljax.imaging import Image
 
 _FIELD_OF_VIEW_MM = {2: (240, 208), 3: (192, 176, 168)}
 _SPACING_MM = {2: (1.6, 1.6), 3: (3.2, 3.2, 4.0)}

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from msljax.cases import Case
 from msljax.errors import InputError
-from msljax.imaging import Case, Image
+from msljax.imaging import Image
 from msljax.progress import Progress
 from msljax.workflows.threads import map_images
 

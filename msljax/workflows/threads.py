@@ -9,9 +9,10 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias, TypeVar
 
+from msljax.cases import Case
 from msljax.errors import InputError
-from msljax.imaging import Case, Image
-from msljax.io.images import images_of, source_of
+from msljax.imaging import Image
+from msljax.io.images.reading import images_of, source_of
 
 T = TypeVar("T")
 R = TypeVar("R")

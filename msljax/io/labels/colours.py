@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from msljax.errors import InputError
 from msljax.imaging.soft_masks import SEVERAL_LEVELS, label_map
-from msljax.io.formats.opened import grey
+from msljax.io.images.opened import grey
 
 _ZERO_BORDER = 0.25  # with this share of the border, 0 is the background whatever else is there
 _CHROMA_BLUR = 2  # in pixels; JPEG stores colour at half the resolution

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from msljax.io.formats import pictures
+from msljax.io.images import pictures
 from msljax.io.labels.headers import once_per_file
 
 AS_STORED = "their labels were made without it, and have been turned with the picture"

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from msljax.imaging import Image
-from msljax.io.formats import dicom_slices, itk, nifti, pictures
-from msljax.io.formats.opened import RAS_FROM_LPS, millimetres
+from msljax.io.images import itk, nifti, pictures
+from msljax.io.images.dicom import slices as dicom_slices
+from msljax.io.images.opened import RAS_FROM_LPS, millimetres
 from msljax.io.labels import exif
 from msljax.io.labels.headers import once_per_file
 

@@ -12,7 +12,7 @@ import numpy as np
 from msljax.errors import InputError
 from msljax.geometry import Pose
 from msljax.imaging import Image
-from msljax.io.formats.opened import millimetres
+from msljax.io.images.opened import millimetres
 from msljax.io.labels.itk_geometry import itk_from_world
 
 SUFFIXES = (".mrk.json", ".fcsv")

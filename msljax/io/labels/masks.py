@@ -12,9 +12,9 @@ import numpy as np
 from msljax.errors import InputError
 from msljax.imaging import Image
 from msljax.imaging.soft_masks import label_map
-from msljax.io.formats import itk, pictures
-from msljax.io.formats.opened import Opened
-from msljax.io.images import opened
+from msljax.io.images import itk, pictures
+from msljax.io.images.opened import Opened
+from msljax.io.images.reading import opened
 from msljax.io.labels.colours import from_colours
 from msljax.io.labels.placement import place
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from msljax.cases import Case
 from msljax.errors import InputError
-from msljax.imaging import Case
-from msljax.io import images
-from msljax.io.formats.zarr import is_zarr
+from msljax.io.images import reading as images
+from msljax.io.images.zarr import is_zarr
 from msljax.io.inputs import frames_of, images_in
 from msljax.io.labels import corners, markups
 from msljax.io.naming import case_stem, stem_of

@@ -1,0 +1,30 @@
+from . import classifiers as classifiers
+from . import features as features
+from . import geometry as geometry
+from . import imaging as imaging
+from . import methods as methods
+from . import rankboost as rankboost
+from . import stages as stages
+from .cases import Case as Case
+from .cases import Detection as Detection
+from .errors import InputError as InputError
+from .geometry import Pose as Pose
+from .imaging import Image as Image
+from .imaging import crop as crop
+from .imaging import resample as resample
+from .io.images.reading import read_image as read_image
+from .io.models.folder import load as load
+from .io.models.folder import save as save
+from .io.tables.reader import read_cases as read_cases
+from .io.tables.writer import write_cases as write_cases
+from .model import Model as Model
+from .workflows.inference.detection import detect as detect
+from .workflows.inference.inspection import survivors as survivors
+from .workflows.inference.streaming import detect_all as detect_all
+from .workflows.labels.labelling import label as label
+from .workflows.reporting.drawing import plot as plot
+from .workflows.reporting.evaluation import evaluate as evaluate
+from .workflows.reporting.report import report as report
+from .workflows.training.train import train as train
+
+__version__: str

@@ -1,0 +1,1 @@
+"""DICOM: from files to slices, series and volumes."""

@@ -1,0 +1,1 @@
+"""The case table: its columns, and reading and writing it."""

@@ -1,0 +1,1 @@
+"""Training stages: examples, augmentation, optimisation, and the loop over the stages."""

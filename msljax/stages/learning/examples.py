@@ -1,0 +1,191 @@
+"""Choosing the poses that a stage trains on, and their targets, on the device."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Bool, Float, Int
+
+from msljax.geometry import Array, Pose, join_step, mirror_signs, relabelled_like, rotations
+from msljax.geometry.arrays import matmul, transpose
+from msljax.imaging import Grid
+from msljax.stages.learning import augmentation
+from msljax.stages.spaces import Space
+
+EXAMPLES = 8192
+"""How many are drawn at once. With fixed shapes, all stages share one compiled program."""
+
+_HYPOTHESES_PER_CASE = 1024
+_GOLDEN = (5**0.5 - 1) / 2
+_ERROR_SCALES = (0.3, 3.0)  # in spreads; squaring a uniform draw makes the small ones common
+_ZOOM_SHARE = 0.5  # of the variance of the size errors is common to all sides
+_HYPOTHESIS_JITTER = 0.5  # in spreads
+_RIGHT, _RIGHT_BLUR = 1.8, 0.33  # in spreads: where the label falls from 1 to 0, and how gently
+_CORRECTABLE = 2.2  # in spreads: farther poses are only scored
+
+
+@dataclasses.dataclass(frozen=True)
+class Symmetry:
+    """What leaves an example valid.
+
+    Attributes:
+      undirected: any relabelling of the box's axes.
+      mirror: mirroring across this box axis.
+      swaps: for each landmark, the one that it becomes in the mirror.
+    """
+
+    undirected: bool = False
+    mirror: int | None = None
+    swaps: tuple[int, ...] = ()
+
+
+@struct.dataclass(eq=False)
+class TrainingSet:
+    """Working grids and their labels, in the working frame. Unlabelled landmarks are NaN."""
+
+    grid: Grid
+    pose: Pose
+    landmarks: Float[Array, "cases landmarks dim"]
+    symmetry: Symmetry = struct.field(pytree_node=False)
+
+
+class Shards(NamedTuple):
+    """A training set in equal parts that each fit into memory. Usually there is one.
+
+    Attributes:
+      members: the numbers of each part's cases.
+      load: puts the part of this number on the device.
+    """
+
+    members: Sequence[np.ndarray]
+    load: Callable[[int], TrainingSet]
+
+
+class ExampleSampling(NamedTuple):
+    """Which poses a stage is shown, and which of them count as right.
+
+    Attributes:
+      spread: the size of the errors that the stage meets near the object, for each parameter.
+      scored: the parameters that the score looks at. If the orientation is not among them,
+        poses keep the orientation that the stage's hypotheses have.
+      views: the orientations under which such a stage must recognise the object.
+      view_share: the share of its examples that are shown under one of those, not as they lie.
+      far_share: the share of examples that are the stage's hypotheses, not made near the truth.
+      weights: how often each case is drawn; they sum to 1.
+    """
+
+    spread: Float[Array, " parameters"]
+    scored: Bool[Array, " parameters"]
+    views: Float[Array, "views dim dim"]
+    view_share: float
+    far_share: float
+    weights: Float[Array, " cases"]
+
+
+class Examples(NamedTuple):
+    """Poses on training images, and what a network should say about them.
+
+    Attributes:
+      case: which image.
+      pose: the hypothesis.
+      flip: -1 on the box axis across which it is seen mirrored, else 1.
+      label: near 1 if it is near enough to the truth to be corrected, else near 0.
+      correctable: whether `step` and `places` are to be learned.
+      step: to the truth, as seen.
+      places: the landmarks in its box frame, as seen.
+      noise: standard normal numbers for `augmentation`.
+    """
+
+    case: Int[Array, " poses"]
+    pose: Pose
+    flip: Float[Array, "poses dim"]
+    label: Float[Array, " poses"]
+    correctable: Bool[Array, " poses"]
+    step: Float[Array, "poses parameters"]
+    places: Float[Array, "poses landmarks dim"]
+    noise: Float[Array, "poses fields knots"]
+
+
+@functools.partial(jax.jit, static_argnames="count")
+def hypotheses_of(
+    space: Space, grid: Grid, parents: Pose, count: int = _HYPOTHESES_PER_CASE
+) -> Pose:
+    """For each case, `count` hypotheses spread over what its parents expand into."""
+    cases = len(parents.center)
+    # Multiples of the golden ratio fill the range evenly, in step with no period in it.
+    shares = np.sort(np.arange(count) * _GOLDEN % 1)
+
+    def spread(case: jax.Array) -> Pose:
+        total = space.count(grid[case], parents[case])
+        index = _index((shares + case * 2**0.5 % 1) % 1, total)
+        return space.hypotheses(grid[case], parents[case], index)[0]
+
+    return jax.vmap(spread)(jnp.arange(cases))
+
+
+@functools.partial(jax.jit, static_argnames="count")
+def draw_examples(
+    key: jax.Array,
+    number: int,
+    data: TrainingSet,
+    lesson: ExampleSampling,
+    hypotheses: Pose,
+    count: int = EXAMPLES,
+) -> Examples:
+    """The `number`-th set of examples: poses around the truth, mixed with `hypotheses_of`."""
+    dim, symmetry = data.pose.dim, data.symmetry
+    noise_shape = augmentation.noise_shape(dim)
+    # One draw serves everything, since each call of the generator is slow to compile.
+    widths = np.cumsum([8, lesson.spread.size + 1, np.prod(noise_shape)])
+    uniform = jax.random.uniform(jax.random.fold_in(key, number), (count, widths[-1]), minval=1e-6)
+    chances, error, noise = jnp.split(uniform, widths[:-1], axis=1)
+    case, pick, far, error_scale, half_turn, view, turned, mirrored = chances.T
+
+    case = jnp.searchsorted(jnp.cumsum(lesson.weights)[:-1], case)
+    truth, hypothesis = data.pose[case], hypotheses[case, _index(pick, _HYPOTHESES_PER_CASE)]
+    is_far = (far < lesson.far_share)[:, None]
+    rotation = truth.rotation
+    if symmetry.undirected:
+        half_turns = jnp.asarray(rotations.half_turns(dim))
+        rotation = matmul(rotation, half_turns[_index(half_turn, len(half_turns))])
+    is_oriented = lesson.scored[dim]
+    rotation = jnp.where(is_far[..., None] | ~is_oriented, hypothesis.rotation, rotation)
+    # Turning the pattern by R_truth · viewᵀ shows the object as if it lay under that view.
+    world_turn = matmul(truth.rotation, transpose(lesson.views[_index(view, len(lesson.views))]))
+    is_turned = (turned < lesson.view_share)[:, None, None] & ~is_oriented
+    low, high = _ERROR_SCALES
+    scale = jnp.where(is_far, _HYPOTHESIS_JITTER, low + (high - low) * error_scale[:, None] ** 2)
+    error = _normal(error)
+    is_stretch = join_step(dim, False, False, True)
+    zoomed = _ZOOM_SHARE**0.5 * error[:, -1:] + (1 - _ZOOM_SHARE) ** 0.5 * error[:, :-1]
+    poses = Pose(
+        jnp.where(is_far, hypothesis.center, truth.center),
+        jnp.where(is_turned, matmul(world_turn, rotation), rotation),
+        jnp.where(is_far, hypothesis.size, truth.size),
+    ).moved(jnp.where(is_stretch, zoomed, error[:, :-1]) * lesson.spread * scale)
+
+    step = poses.step_to(relabelled_like(truth, poses) if symmetry.undirected else truth)
+    places, flip = poses.to_box(data.landmarks[case]), jnp.ones((count, dim))
+    if symmetry.mirror is not None:
+        is_mirrored = mirrored[:, None] < 0.5
+        signs = jnp.where(is_mirrored, mirror_signs(dim, symmetry.mirror), 1)
+        step, flip = step * signs, signs[:, :dim]
+        swapped = places[:, np.array(symmetry.swaps, int)]
+        places = jnp.where(is_mirrored[..., None], swapped, places) * flip[:, None]
+    distance = jnp.sqrt(jnp.mean((step / lesson.spread) ** 2, -1, where=lesson.scored))
+    label = jax.nn.sigmoid((_RIGHT - distance) / _RIGHT_BLUR)
+    noise = _normal(noise).reshape(count, *noise_shape)
+    return Examples(case, poses, flip, label, distance < _CORRECTABLE, step, places, noise)
+
+
+def _index(chance: jax.Array, count: int | jax.Array) -> jax.Array:
+    return jnp.minimum(chance * count, count - 1).astype(jnp.int32)
+
+
+def _normal(uniform: jax.Array) -> jax.Array:
+    return 2**0.5 * jax.lax.erf_inv(2 * uniform - 1)

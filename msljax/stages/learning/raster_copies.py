@@ -1,0 +1,77 @@
+"""Turned, stretched and mirrored rasters of the training images. Host only.
+
+Haar features cannot be mirrored or turned as a sampling pattern can, so the images are.
+"""
+
+import concurrent.futures
+import warnings
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from msljax.geometry import Pose
+from msljax.geometry.arrays import host_generator
+from msljax.imaging import Grid, GridPlan, concatenate, rasterised
+from msljax.stages.learning.examples import TrainingSet
+from msljax.stages.learning.pose_augmentation import PoseAugmentation
+
+_MAX_BYTES = 1_600_000_000  # joining the rasters and moving them to a device takes twice as much
+_CASES_AT_ONCE = 32
+
+
+def raster_copies(
+    key: jax.Array, data: TrainingSet, plan: GridPlan, variation: PoseAugmentation, count: int
+) -> TrainingSet:
+    """The rasters of all cases as they are, then of rounds of copies, without landmarks.
+
+    Rounds stop at `count` rasters, and even the first where memory would run short. Odd rounds are
+    mirrored, if the symmetry allows it.
+    """
+    assert plan.raster is not None
+    raster_plan, data = plan.raster, jax.device_get(data)
+    rng = host_generator(key)
+    cases, dim = data.pose.center.shape
+
+    def raster(case: int, transform: np.ndarray, gamma: float) -> Grid:
+        return rasterised(
+            data.grid[case], plan.spacing, raster_plan, transform=transform, gamma=gamma
+        )
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        grids: list[Grid] = []
+        while len(grids) < cases and _bytes(grids) < _MAX_BYTES:
+            some = range(len(grids), min(len(grids) + _CASES_AT_ONCE, cases))
+            grids += pool.map(lambda case: raster(case, np.eye(dim), 1), some)
+        if len(grids) < cases:
+            warnings.warn(f"memory allows training on {len(grids)} of {cases} cases", stacklevel=2)
+        poses, size = [data.pose[: len(grids)]], _bytes(grids)
+        while len(grids) < count and _bytes(grids) + size < _MAX_BYTES:
+            mirror = data.symmetry.mirror if len(poses) % 2 else None
+            transforms, pose = _varied(rng, data.pose, variation, mirror)
+            gammas = np.exp(variation.gamma * rng.normal(size=cases))
+            grids += pool.map(raster, range(cases), transforms, gammas)
+            poses, size = [*poses, pose], _bytes(grids[-cases:])
+    pose = jax.tree.map(lambda *leaves: np.concatenate(leaves), *poses)
+    grid = concatenate(grids)
+    grids.clear()
+    copies: TrainingSet = jax.device_put(
+        TrainingSet(grid, pose, np.zeros((len(pose.size), 0, dim)), data.symmetry)
+    )
+    return copies
+
+
+def _varied(
+    rng: np.random.Generator, pose: Pose, variation: PoseAugmentation, mirror: int | None
+) -> tuple[Float[np.ndarray, "cases dim dim"], Pose]:
+    """A linear map for each case, and the box that it leads to."""
+    rotation, factors = variation.draw(rng, np.asarray(pose.rotation))
+    signs = np.where(np.arange(pose.dim) == mirror, -1, 1)
+    transforms = (rotation * (factors * signs)[:, None]) @ pose.rotation.swapaxes(1, 2)
+    return transforms, Pose(
+        (transforms @ pose.center[..., None])[..., 0], rotation, pose.size * factors
+    )
+
+
+def _bytes(grids: list[Grid]) -> int:
+    return sum(leaf.nbytes for leaf in jax.tree.leaves(grids))

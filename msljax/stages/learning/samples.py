@@ -1,0 +1,146 @@
+"""Positive and negative samples for a stage's classifier (2009 paper, equations 1 to 6)."""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Bool, Float, Int
+
+from msljax.geometry import Array, Pose, relabelled_like, rotations
+from msljax.geometry.arrays import matmul, norm
+from msljax.stages.learning.examples import TrainingSet, hypotheses_of
+from msljax.stages.spaces import Space
+
+
+class Tolerance(NamedTuple):
+    """How far a positive may be from the truth. Infinity leaves a parameter out of the space.
+
+    A negative is more than twice as far in some parameter; what lies between is not trained on.
+
+    Attributes:
+      position: along each of the world's axes, at scale 1.
+      angle: in radians.
+      size: of each side, at scale 1.
+    """
+
+    position: float
+    angle: float = np.inf
+    size: float = np.inf
+
+    def distance(
+        self, poses: Pose, truth: Pose, scale: Float[Array, "..."] | float = 1.0
+    ) -> Float[jax.Array, "..."]:
+        """In tolerances: a positive is within 1, and a negative beyond 2."""
+        lengths = [
+            jnp.abs(a[..., axis] - b[..., axis]) / (limit * scale)
+            for a, b, limit in (
+                (poses.center, truth.center, self.position),
+                (poses.size, truth.size, self.size),
+            )
+            for axis in range(poses.dim)
+        ]
+        angle = rotations.angle_between(poses.rotation, truth.rotation) / self.angle
+        return functools.reduce(jnp.maximum, lengths, jnp.asarray(angle))
+
+
+@struct.dataclass(eq=False)
+class Samples:
+    """Labelled poses on training images."""
+
+    case: Int[Array, " samples"]
+    pose: Pose
+    is_positive: Bool[Array, " samples"]
+
+    def __getitem__(self, index: int | Array) -> "Samples":
+        """Selects samples."""
+        return Samples(self.case[index], self.pose[index], self.is_positive[index])
+
+    def __iter__(self) -> Iterator["Samples"]:
+        return (self[number] for number in range(len(self.case)))
+
+
+def draw_samples(
+    key: jax.Array,
+    space: Space,
+    data: TrainingSet,
+    parents: Pose,
+    tolerance: Tolerance,
+    *,
+    positives: int,
+    negatives: int,
+    turn_limit: Float[np.ndarray, " freedom"] | float = np.inf,
+) -> Samples:
+    """Samples on the host, each class in the order of its cases.
+
+    Args:
+      key: decides the positives.
+      space: the stage's hypotheses.
+      data: the training set.
+      parents: for each of its first cases, the previous stage's survivors.
+      tolerance: what is positive and negative.
+      positives: about this many are drawn evenly within the tolerance of every case's truth.
+      negatives: up to about this many are spread evenly over the hypotheses.
+      turn_limit: positives turn no farther than this about each box axis.
+    """
+    mined, cases = len(parents.center), len(data.landmarks)
+    each = -(-negatives // mined)
+    if isinstance(count := _static_count(space, data, parents), int):
+        each = min(each, count)
+    poses = hypotheses_of(space, data.grid, parents, each)
+    is_far = np.asarray(_distances(poses, data, tolerance) > 2)
+    far = jax.device_get(poses)[is_far]
+    near = _near(key, data, poses[0, 0], tolerance, turn_limit, -(-positives // cases))
+    near = jax.tree.map(lambda leaf: np.reshape(leaf, (-1, *leaf.shape[2:])), jax.device_get(near))
+    case = np.concatenate([is_far.nonzero()[0], np.arange(cases).repeat(len(near.size) // cases)])
+    pose = jax.tree.map(lambda *leaves: np.concatenate(leaves), far, near)
+    return Samples(case.astype(np.int32), pose, np.arange(len(case)) >= len(far.size))
+
+
+def _static_count(space: Space, data: TrainingSet, parents: Pose) -> int | None:
+    found = []
+    jax.eval_shape(lambda g, p: found.append(space.count(g[0], p[0])), data.grid, parents)
+    return found[0] if isinstance(found[0], int) else None
+
+
+@jax.jit
+def _distances(poses: Pose, data: TrainingSet, tolerance: Tolerance) -> Float[jax.Array, "cases n"]:
+    def of_case(case: jax.Array) -> jax.Array:
+        truth = data.pose[case]
+        if data.symmetry.undirected:
+            truth = relabelled_like(truth[None], poses[case])
+        return tolerance.distance(poses[case], truth, data.grid.scale[case])
+
+    return jax.lax.map(of_case, jnp.arange(len(poses.size)))
+
+
+@functools.partial(jax.jit, static_argnames="count")
+def _near(
+    key: jax.Array,
+    data: TrainingSet,
+    usual: Pose,
+    tolerance: Tolerance,
+    turn_limit: Array,
+    count: int,
+) -> Pose:
+    """Parameters outside the space are those of `usual`, a hypothesis on the first case."""
+    truth, scale, dim = data.pose[:, None], data.grid.scale[:, None, None], data.pose.dim
+    shape = len(scale), count, 2 * dim + rotations.freedom(dim) + 1
+    draws = jax.random.uniform(key, shape, minval=-1)
+    shift, stretch, turn = draws[..., :dim], draws[..., dim : 2 * dim], draws[..., 2 * dim : -1]
+    turn *= jnp.minimum(tolerance.angle, turn_limit)
+    turn *= jnp.minimum(tolerance.angle / norm(turn), 1)[..., None]
+    rotation = matmul(truth.rotation, rotations.from_vector(turn))
+    if data.symmetry.undirected:
+        half_turns = rotations.half_turns(dim)
+        which = (abs(draws[..., -1]) * len(half_turns)).astype(int) % len(half_turns)
+        rotation = matmul(rotation, jnp.asarray(half_turns)[which])
+    size = jnp.maximum(truth.size + stretch * tolerance.size * scale, truth.size / 2)
+    return Pose(
+        truth.center + shift * tolerance.position * scale,
+        jnp.where(jnp.isinf(tolerance.angle), usual.rotation, rotation),
+        jnp.where(jnp.isinf(tolerance.size), usual.size * scale / scale[0], size),
+    )

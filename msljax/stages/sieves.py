@@ -1,0 +1,78 @@
+"""Cheap classifiers that thin out a stage's hypotheses before its own evaluator sees them."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Float, Int
+
+from msljax.geometry import Array
+from msljax.stages.candidates import Evaluator
+
+_BLOCK = 2**17  # scores between selections; a selection costs far more than a chunk's scores
+
+
+@struct.dataclass(eq=False)
+class Sieve:
+    """One filter. Its survivors are compacted, so what it rejects costs nothing more.
+
+    Attributes:
+      evaluator: only its score is used.
+      room: if more pass than this, the best are kept.
+      floor: the least score that passes. If too few do, the best of the rest fill the stage's
+        `keep`, so that there is always an answer.
+      chunk: how many hypotheses are evaluated at once.
+    """
+
+    evaluator: Evaluator
+    room: int = struct.field(pytree_node=False)
+    floor: Float[Array, ""] | None = None
+    chunk: int = struct.field(pytree_node=False, default=4096)
+
+
+@struct.dataclass(eq=False)
+class Remaining:
+    """The hypotheses that are left: the first `count` of `numbers`, or of the whole space."""
+
+    count: int | Int[jax.Array, ""]
+    numbers: Int[jax.Array, " room"] | None = None
+
+    def at(self, index: Int[jax.Array, " poses"]) -> Int[jax.Array, " poses"]:
+        """Their numbers in the space. Past the end, the last one stands in."""
+        index = jnp.clip(index, 0, self.count - 1)
+        return index if self.numbers is None else self.numbers[index]
+
+
+def sift(
+    sieve: Sieve, score: Callable[[jax.Array], Array], remaining: Remaining, least: int
+) -> Remaining:
+    """Those that pass, best first, given the sieve's `score` of hypotheses by their numbers."""
+    count, most = remaining.count, _BLOCK
+    if remaining.numbers is not None:
+        most = len(remaining.numbers)
+    elif isinstance(count, int):
+        most = min(count, most)
+    chunk = min(sieve.chunk, most)
+    block = -(-most // chunk) * chunk
+
+    def through_block(number: jax.Array, best: tuple[Array, Array]) -> tuple[jax.Array, jax.Array]:
+        first = number * block
+
+        def through_chunk(part: jax.Array, scores: jax.Array) -> jax.Array:
+            index = first + part * chunk + jnp.arange(chunk)
+            new = jnp.where(index < count, score(remaining.at(index)), -jnp.inf)
+            return jax.lax.dynamic_update_slice_in_dim(scores, new, part * chunk, 0)
+
+        chunks = -(-jnp.minimum(count - first, block) // chunk)
+        scores = jax.lax.fori_loop(0, chunks, through_chunk, jnp.full(block, -jnp.inf))
+        scores, order = jax.lax.top_k(jnp.concatenate([scores, best[0]]), sieve.room)
+        earlier = jnp.asarray(best[1])[jnp.maximum(order - block, 0)]
+        return scores, jnp.where(order < block, remaining.at(first + order), earlier)
+
+    none = jnp.full(sieve.room, -jnp.inf), jnp.zeros(sieve.room, jnp.int32)
+    scores, numbers = jax.lax.fori_loop(0, -(-count // block), through_block, none)
+    passes = scores > -jnp.inf
+    if sieve.floor is not None:
+        passes &= (scores >= sieve.floor) | (jnp.arange(sieve.room) < least)
+    return Remaining(passes.sum(), numbers)

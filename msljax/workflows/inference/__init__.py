@@ -1,0 +1,1 @@
+"""Running a model on one image, or on a stream of them."""

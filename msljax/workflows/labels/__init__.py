@@ -1,0 +1,1 @@
+"""Making labelled cases from label files, and checking them."""

@@ -1,0 +1,78 @@
+"""Calibrating a model's confidence on the groups that were held out of its training."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from msljax.cases import Case
+from msljax.errors import InputError
+from msljax.geometry import MISS_SHARE, Pose, corner_distance, relabelled_like
+from msljax.imaging import Image
+from msljax.model import Calibration, Model, SizeRange
+from msljax.progress import Progress
+from msljax.workflows.inference.detection import answer_for
+from msljax.workflows.inference.runner import runner_of
+from msljax.workflows.reading import mapped_images
+from msljax.workflows.training import synthetic
+
+_TRIALS = {2: 160, 3: 48}  # of each kind, with the object and without
+_GAMMA = {True: 0.03, False: 0.2}  # by whether the intensities are calibrated
+
+
+class _Trial(NamedTuple):
+    evidence: np.ndarray
+    is_right: bool
+    has_object: bool
+
+
+def calibrated(
+    model: Model,
+    cases: Sequence[Case],
+    outside: np.ndarray,
+    size_range: SizeRange,
+    report: Callable[[Progress], None],
+) -> Model:
+    """The model with a calibration from unseen labelled cases, and from images made of them.
+
+    `outside` is the `share_outside` of each training box.
+    """
+    each, gamma = -(-_TRIALS[model.dim] // len(cases)), _GAMMA[model.grid_plan.window is not None]
+    runner = runner_of(model)
+
+    def trial(image: Image, truths: Sequence[Pose] = ()) -> list[_Trial]:
+        try:
+            found = answer_for(runner, image)
+        except InputError:
+            return []  # a blank image is never `ok` anyway
+        is_right = any(_is_near(found.pose, truth, model.options["undirected"]) for truth in truths)
+        return [_Trial(found.evidence, is_right, bool(truths))]
+
+    def of_case(number: int, image: Image | InputError) -> list[_Trial]:
+        if isinstance(image, InputError):
+            raise image
+        rng, pose = np.random.default_rng([model.seed, number]), cases[number].pose
+        assert pose is not None
+        results, image = trial(image, [pose]), synthetic.reduced(image, model.grid_plan)
+        for turn in range(each):
+            results += trial(synthetic.without_object(rng, image, pose, number * each + turn))
+            if turn:
+                varied, moved = synthetic.varied(rng, image, pose, gamma)
+                results += trial(varied, [moved])
+        if model.is_chiral:  # a nearly symmetric object is rightly found in its mirror image
+            mirrored = trial(*synthetic.mirrored(image, pose, number % model.dim))
+            results += [one._replace(has_object=False) for one in mirrored if not one.is_right]
+        return results
+
+    results = [one for own in mapped_images(of_case, cases, report, "calibrating") for one in own]
+    if not results:
+        raise InputError("the model gives no box for any held-out case; train with other settings")
+    evidence, is_right, has_object = map(np.array, zip(*results, strict=True))
+    calibration = Calibration.fit(evidence, is_right, has_object, outside, size_range)
+    return dataclasses.replace(model, calibration=calibration)
+
+
+def _is_near(found: Pose, truth: Pose, undirected: bool) -> bool:
+    pose = relabelled_like(found, truth) if undirected else found
+    return bool(corner_distance(pose, truth) <= MISS_SHARE * np.linalg.norm(truth.size))

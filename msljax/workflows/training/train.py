@@ -1,0 +1,222 @@
+"""Training a model from cases."""
+
+import contextlib
+import dataclasses
+import hashlib
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import msljax
+from msljax.cases import Case
+from msljax.errors import InputError, raise_if_any
+from msljax.geometry import AxisNaming
+from msljax.io.files import PathLike
+from msljax.io.models.checkpoints import checkpoints_in
+from msljax.io.tables.reader import read_cases
+from msljax.methods import Auto, Fsl, Msdl, Msl, Recipe
+from msljax.methods.fingerprint import fingerprint_of
+from msljax.methods.part_boxes import declared_parts
+from msljax.methods.settings import flattened, overridden
+from msljax.model import Model, SizeRange
+from msljax.progress import Progress
+from msljax.workflows.inference.streaming import detect_all
+from msljax.workflows.labels.checks import Look, check_labels, described
+from msljax.workflows.labels.label_set import (
+    Labels,
+    check_parts,
+    common_unit,
+    held_out,
+    usable_labels,
+)
+from msljax.workflows.reporting.evaluation import summarise
+from msljax.workflows.threads import reading_order
+from msljax.workflows.training.calibrating import calibrated
+from msljax.workflows.training.fitting import Fitter, fit_ranker
+from msljax.workflows.training.validation import validation_warning
+
+RECIPES: dict[str, Recipe] = {"auto": Auto(), "msl": Msl(), "fsl": Fsl(), "msdl": Msdl()}
+
+VALIDATION_SHARE = 0.1
+
+_MOST_WARNINGS = 10
+
+RANKING_SHARE = 0.2
+"""With parts, the detectors do not see this further share of the cases, and the ranker does."""
+
+
+def train(
+    cases: PathLike | Iterable[Case],
+    *,
+    method: str | Recipe = "auto",
+    seed: int = 0,
+    undirected: bool = False,
+    mirror: str | None = None,
+    any_rotation: bool = False,
+    parts: str | Sequence[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    checkpoints: PathLike | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: Callable[[Progress], None] | None = None,
+) -> Model:
+    """Trains a model. A tenth of the cases, in whole groups, is held out to validate it
+    and to calibrate its confidence.
+
+    Args:
+      cases: labelled cases, or the path of their table. Those without a box, or with a status
+        other than "" or "ok", are skipped.
+      method: a method's name, or a recipe.
+      seed: decides the split and the training. On a CPU, one machine repeats a model exactly.
+      undirected: any relabelling of the box's axes is the same box, as for an ellipse. Cases
+        that are marked so need no such option.
+      mirror: "x", "y" or "z": the mirror image across this box axis is a valid example too.
+      any_rotation: search every orientation, not only those near the training examples.
+      parts: landmarks that get detectors of their own, as in "apex,annulus_a+annulus_b". Their
+        candidates vote on the object's box. A further fifth of the cases trains that vote.
+      settings: overrides, by the names in `Model.settings`.
+      checkpoints: a folder in which each finished stage is saved. Delete it when you are done.
+      resume: go on from the stages there. Cases, options and settings must be the same.
+      overwrite: discard the stages of another, unfinished run there.
+      progress: called after each piece of work.
+
+    Raises:
+      InputError: naming every case or option that cannot be used.
+    """
+    report = progress or (lambda _: None)
+    recipe = _recipe(method)
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**32:
+        raise InputError(f"the seed is a whole number from 0 to {2**32 - 1}, not {seed!r}")
+    labels = usable_labels(read_cases(cases) if isinstance(cases, str | os.PathLike) else cases)
+    undirected = bool(undirected or labels.undirected)
+    axes = list("xyz"[: labels.pose.dim])
+    if mirror is not None and mirror not in axes:
+        raise InputError(f"--mirror is an axis of the box ({', '.join(axes)}), not {mirror!r}")
+    if resume and checkpoints is None:
+        raise InputError("resume=True needs the folder of the run, as checkpoints=")
+    if parts and undirected:
+        raise InputError("--parts needs boxes with a direction, so it excludes --undirected")
+    declared = declared_parts(parts, labels.landmark_names) if parts else []
+    looks = _checked(labels, undirected, report)
+    images, units, digests, outside = zip(*looks, strict=True)
+    unit = common_unit(labels.cases, units)
+    held = unseen = held_out(labels, VALIDATION_SHARE, seed, digests)
+    if parts:
+        unseen = held | held_out(labels, VALIDATION_SHARE + RANKING_SHARE, seed, digests)
+    used, ranked = np.flatnonzero(~unseen), np.flatnonzero(unseen & ~held)
+    if parts:
+        check_parts(labels, declared, used, ranked)
+
+    fingerprint = fingerprint_of(
+        labels.pose[used],
+        labels.landmarks[used],
+        [images[i] for i in used],
+        undirected=undirected,
+        mirror=axes.index(mirror) if mirror else None,
+        any_rotation=any_rotation,
+    )
+    own_cases, key, part_model = [labels.cases[i] for i in used], jax.random.key(seed), None
+    choices = recipe.name, seed, undirected, mirror, any_rotation, declared
+    chosen = flattened(overridden(recipe.defaults(fingerprint), settings or {}))
+    with contextlib.ExitStack() as stack:
+        saved = None
+        if checkpoints is not None:
+            identity = _identity(labels, digests, unseen, (choices, chosen))
+            run = Path(checkpoints), identity, fingerprint.dim, recipe.custom
+            saved = stack.enter_context(checkpoints_in(*run, resume=resume, overwrite=overwrite))
+        fitter = Fitter(recipe, settings or {}, report, saved)
+        whole = fitter.fit(key, own_cases, fingerprint)
+        fitted = fitter.fit_parts(key, own_cases, fingerprint, declared)
+    if parts:
+        part_model = fit_ranker(
+            whole, fitted, [labels.cases[i] for i in ranked], labels.pose[ranked], report
+        )
+
+    names = labels.landmark_names
+    pairs = [
+        [names[one], names[other]]
+        for one, other in enumerate(fingerprint.symmetry.swaps)
+        if one < other
+    ]
+    options = {
+        "undirected": undirected,
+        "mirror": mirror,
+        "mirror_pairs": pairs,
+        "any_rotation": bool(any_rotation),
+        "parts": ["+".join(names[number] for number in part) for part in declared],
+        "trained_cases": len(used),
+        "ranking_cases": len(ranked),
+        "skipped_cases": labels.skipped,
+    }
+    model = Model(
+        recipe.name,
+        int(seed),
+        unit,
+        names,
+        whole.grid_plan,
+        whole.detector,
+        whole.template,
+        options,
+        chosen,
+        {},
+        part_model,
+        axis_naming=AxisNaming.of(labels.pose[used]) if fingerprint.symmetry.undirected else None,
+    )
+    fields_of_view = np.array([image_statistics.field_of_view for image_statistics in images])
+    size_range = SizeRange.fit(np.asarray(labels.pose.size), fields_of_view, undirected)
+    held_cases = [labels.cases[i] for i in np.flatnonzero(held)]
+    model = calibrated(model, held_cases, np.array(outside), size_range, report)
+    return _validated(model, held_cases, report)
+
+
+def _validated(model: Model, cases: list[Case], report: Callable[[Progress], None]) -> Model:
+    """The model with its errors on the held-out cases. Warns if those are bad or too few."""
+    cases, found = [cases[number] for number in reading_order(cases)], []
+    for detection in detect_all(model, cases):
+        found.append(detection)
+        report(Progress("validating", len(found) / len(cases)))
+    summary = summarise(cases, found, undirected=model.options["undirected"])
+    if warning := validation_warning(summary):
+        warnings.warn(warning, stacklevel=3)
+    return dataclasses.replace(model, validation=summary)
+
+
+def _checked(labels: Labels, undirected: bool, report: Callable[[Progress], None]) -> list[Look]:
+    """A look at every image. Raises the errors among the findings, and warns of the rest."""
+    looks, findings = check_labels(labels, undirected=undirected, progress=report)
+    raise_if_any(described(labels, [finding for finding in findings if finding.is_error]))
+    for line in described(labels, findings[:_MOST_WARNINGS]):
+        warnings.warn(line, stacklevel=3)
+    if (more := len(findings) - _MOST_WARNINGS) > 0:
+        warnings.warn(f"{more} more labels look wrong; `msljax info TABLE` lists all", stacklevel=3)
+    return [look for look in looks if look]
+
+
+def _identity(
+    labels: Labels, digests: Sequence[bytes], unseen: np.ndarray, choices: Any
+) -> dict[str, str]:
+    arrays = *jax.tree.leaves(labels.pose), labels.landmarks, unseen
+    cases = b"".join([*digests, *(array.tobytes() for array in arrays)])
+    return {
+        "other cases or another split": hashlib.sha256(cases).hexdigest(),
+        "other options or settings": repr(choices),
+        "another version of msljax": msljax.__version__,
+    }
+
+
+def _recipe(method: str | Recipe) -> Recipe:
+    if isinstance(method, Recipe) and not isinstance(method, type):
+        return method
+    if not isinstance(method, str):
+        raise InputError(
+            f"`method` is a method's name or a recipe such as Auto(), not {method!r}; "
+            "to train as a model was trained, give method=model.method, settings=model.settings"
+        )
+    if method not in RECIPES:
+        raise InputError(f"there is no method {method!r}; choose from: {', '.join(RECIPES)}")
+    return RECIPES[method]
