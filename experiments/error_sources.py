@@ -12,7 +12,7 @@ import msljax
 from experiments import sets
 from experiments.printing import print_table
 from msljax.geometry import MISS_SHARE, corner_distance, relabelled_like
-from msljax.methods.auto.layout import STAGE_NAMES
+from msljax.methods.auto.settings import STAGE_NAMES
 
 _PARTS = ("center", "rotation", "size")
 

@@ -21,7 +21,7 @@ from experiments.printing import print_table
 from msljax.geometry import stack
 from msljax.imaging.grid import padded
 from msljax.io.images.reading import image_of
-from msljax.model.parts import places_of
+from msljax.model.parts import centers_in_box
 from msljax.rankboost import Ranker, train_aggregation
 from msljax.stages import Candidates
 from msljax.workflows.labels.label_set import group_numbers
@@ -68,7 +68,9 @@ def main() -> None:
     folds = np.random.default_rng(runs.SEED.value).permutation(groups.max() + 1)[groups] % _FOLDS
     boxes, *others = jax.tree.map(lambda *leaves: np.stack(leaves), *found)
     rankers = [
-        train_aggregation(boxes[rest], [o[rest] for o in others], places_of(parts), truth[rest])
+        train_aggregation(
+            boxes[rest], [o[rest] for o in others], centers_in_box(parts), truth[rest]
+        )
         for rest in folds != np.arange(_FOLDS)[:, None]
     ]
 

@@ -9,7 +9,7 @@ from msljax.geometry import join_step
 from msljax.imaging import GridPlan, concatenate, prepare
 from msljax.stages import Augmentation, ExampleSampling, Network, Steps, Symmetry, TrainingSet
 from msljax.stages.learning.examples import draw_examples, hypotheses_of
-from msljax.stages.learning.optimisation import seen
+from msljax.stages.learning.optimisation import inputs_and_targets
 
 
 def test_targets_describe_the_warped_and_mirrored_samples(rng, dim):
@@ -24,11 +24,13 @@ def test_targets_describe_the_warped_and_mirrored_samples(rng, dim):
     spread, points = join_step(dim, 0.05, 0.1, 0.05), regular_pattern(31, np.full(dim, 0.7))
     units = spread, np.zeros(0), np.zeros((3, dim)), np.ones((3, dim))
     network = Network(Intensities(), SparseMLP((4,)), False, points, *units)
-    lesson = ExampleSampling(spread, spread > 0, np.eye(dim)[None], 0.0, 0.25, np.ones(1))
+    sampling = ExampleSampling(spread, spread > 0, np.eye(dim)[None], 0.0, 0.25, np.ones(1))
     hypotheses = hypotheses_of(Steps(np.zeros((1, len(spread)))), grid, truth[None])
-    examples = draw_examples(jax.random.key(0), 0, data, lesson, hypotheses, count=48)
+    examples = draw_examples(jax.random.key(0), 0, data, sampling, hypotheses, count=48)
     samples, target = jax.device_get(
-        jax.jit(seen, static_argnums=3)(network, grid, examples, Augmentation(0.06, shear=0.03))
+        jax.jit(inputs_and_targets, static_argnums=3)(
+            network, grid, examples, Augmentation(0.06, shear=0.03)
+        )
     )
     near = np.asarray(examples.correctable)
     assert near.sum() > 30

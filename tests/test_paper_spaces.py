@@ -10,7 +10,7 @@ from helpers import assert_same_pose, random_poses, random_rotations
 from msljax import Image, InputError, Pose
 from msljax.geometry import rotations
 from msljax.imaging import Grid, GridPlan, RasterPlan, concatenate, prepare, sample
-from msljax.methods import Fsl, Msdl, Msl, marginal
+from msljax.methods import Fsl, Msdl, Msl, marginal, planning
 from msljax.methods.fingerprint import ImageStatistics, fingerprint_of
 from msljax.methods.papers import fsl
 from msljax.methods.part_boxes import declared_parts, part_boxes
@@ -22,8 +22,8 @@ from msljax.stages import (
     Symmetry,
     Tolerance,
     TrainingSet,
+    augmented_rasters,
     draw_samples,
-    raster_copies,
 )
 
 PAPER_SIZES = np.array([[56.6, 37.0], [131.3, 110.8], [90, 70], [100, 80]])
@@ -45,8 +45,8 @@ def counts(rng, recipe, plan_spaces, changes):
     settings = overridden(recipe.defaults(own), changes)
     plan = recipe.grid_plan(own, settings)
     grid = prepare(Image(rng.uniform(1, 2, (300, 200)), np.eye(3)), plan)
-    parents, found = marginal.start_of(own, plan).pose, []
-    for name, space, _ in plan_spaces(own, settings, plan):
+    parents, found = planning.start_candidates(own, plan).pose, []
+    for name, space, *_ in plan_spaces(own, settings, plan):
         found.append(int(jax.jit(space.count)(grid, parents)))
         parents = parents[np.zeros(getattr(settings, name).keep, int)]
     return found, len(parents.center)
@@ -92,7 +92,7 @@ def test_steps_scale_with_the_object_and_fsl_refuses_volumes():
 def test_any_rotation_covers_all_rotations_of_a_volume(rng):
     own = fingerprint(np.array([[32.0, 32, 28]] * 2), any_rotation=True)
     settings = Msl().defaults(own)
-    _, space, tolerance = marginal.plan_spaces(own, settings, Msl().grid_plan(own, settings))[1]
+    _, space, tolerance, _ = marginal.plan_spaces(own, settings, Msl().grid_plan(own, settings))[1]
     gaps = rotations.angle_between(random_rotations(rng, 100, 3)[:, None], space.rotations)
     assert gaps.min(1).max() < tolerance.angle < np.radians(25)
 
@@ -146,7 +146,7 @@ def test_a_copys_box_shows_what_the_original_box_does(rng):
     truth = random_poses(rng, 1, 2, reach=8, sizes=(15, 25))
     data = TrainingSet(concatenate([grid]), truth, np.zeros((1, 0, 2)), Symmetry(mirror=1))
     variation = PoseAugmentation(np.array([0.2]), 0.1, 0.1, 0, random_rotations(rng, 9, 2), 0.5)
-    copies = raster_copies(jax.random.key(0), data, plan, variation, 6)
+    copies = augmented_rasters(jax.random.key(0), data, plan, variation, 6)
     points = rng.uniform(-0.5, 0.5, (9, 2))
     seen = jax.jit(sample)(copies.grid, copies.pose, points * np.array([[[1, 1]], [[1, -1]]] * 3))
     np.testing.assert_allclose(255 * seen, [128 + truth[0].from_box(points) @ [1, 2]] * 6, atol=1.5)

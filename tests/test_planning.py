@@ -5,8 +5,8 @@ from helpers import random_poses
 from msljax import InputError, Pose
 from msljax.geometry import rotations
 from msljax.methods import Auto, planning
-from msljax.methods.auto.layout import STAGE_NAMES, plan_search
-from msljax.methods.auto.settings import AutoSettings
+from msljax.methods.auto.layout import plan_search
+from msljax.methods.auto.settings import STAGE_NAMES, AutoSettings
 from msljax.methods.fingerprint import ImageStatistics, fingerprint_of
 from msljax.methods.settings import as_text, flattened, overridden
 
@@ -58,8 +58,8 @@ def test_turns_that_cover_most_of_the_circle_are_searched_all_round(rng, span_de
     turns = rotations.from_vector(np.radians(np.linspace(0, span_deg, 50))[:, None])
     seen = fingerprint(Pose(np.zeros((50, 2)), turns, rng.uniform(40, 50, (50, 2))))
     settings = Auto().defaults(seen)
-    courses = plan_search(seen, settings, Auto().grid_plan(seen, settings))[1]
-    tried = courses[STAGE_NAMES.index("orientation")].stage.space.rotations
+    plans = plan_search(seen, settings, Auto().grid_plan(seen, settings))[1]
+    tried = plans[STAGE_NAMES.index("orientation")].stage.space.rotations
     opposite = rotations.from_vector(np.radians([180 + span_deg / 2]))
     assert (rotations.angle_between(opposite, tried).min() < np.radians(19)) == is_closed
 
@@ -84,7 +84,7 @@ def test_landmarks_give_an_undirected_box_a_direction(rng):
     tips = poses.from_box(np.array([[0.5, 0.0]]))
     seen = fingerprint_of(mixed, tips, [], undirected=True, mirror=None, any_rotation=False)
     assert not seen.symmetry.undirected
-    assert seen.places.std(0).max() < 1e-9
+    assert seen.box_landmarks.std(0).max() < 1e-9
 
 
 def test_every_listed_setting_reads_back_from_text():

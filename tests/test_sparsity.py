@@ -116,12 +116,12 @@ def test_compacted_inference_equals_the_masked_dense_network(rng, grid, prune):
 
 
 @pytest.mark.parametrize(
-    ("share", "room", "passed"),
+    ("share", "capacity", "passed"),
     [(0.3, 200, 90), (0.3, 40, 40), (0, 40, 12)],
-    ids=["floor", "room", "none"],
+    ids=["threshold", "capacity", "none"],
 )
 def test_a_cascade_scores_its_survivors_as_the_main_network_alone_would(
-    rng, grid, monkeypatch, share, room, passed
+    rng, grid, monkeypatch, share, capacity, passed
 ):
     monkeypatch.setattr(
         msljax.stages.sieves, "_BLOCK", 128
@@ -129,8 +129,8 @@ def test_a_cascade_scores_its_survivors_as_the_main_network_alone_would(
     first, second, main = network(rng, (4,)), network(rng, (4,)), network(rng, (8, 4))
     poses = random_poses(rng, 300, 2, reach=20)
     scores = [np.asarray(score(one, grid, poses)) for one in (first, second, main)]
-    floor = np.quantile(scores[0], 1 - share) + 1e-3 * (share == 0)
-    sieves = Sieve(first, room, np.float32(floor), chunk=32), Sieve(second, 25, chunk=16)
+    threshold = np.quantile(scores[0], 1 - share) + 1e-3 * (share == 0)
+    sieves = Sieve(first, capacity, np.float32(threshold), chunk=32), Sieve(second, 25, chunk=16)
     stage = Stage("any", Steps(np.zeros((1, 5))), main, keep=12, chunk=8, sieves=sieves)
     found, remaining = jax.jit(lambda *a: (run_stage(*a), sifted(*a)))(
         stage, grid, Candidates.from_poses(poses)
@@ -166,7 +166,7 @@ def test_a_cascade_loses_no_positive_and_grows_until_balanced_or_stuck(rng):
     cascade = cascade_of(telling, is_positive)
     assert len(cascade.classifiers) == 3
     assert is_positive[cascade.survivors].sum() == 100 >= len(cascade.survivors) / 2
-    assert cascade.floors[0] == pytest.approx(telling[0, :100].min(), abs=2e-3)
+    assert cascade.thresholds[0] == pytest.approx(telling[0, :100].min(), abs=2e-3)
 
     stuck = cascade_of(rng.uniform(size=(5, 20_000)), is_positive)
     assert len(stuck.classifiers) == 1

@@ -1,4 +1,6 @@
 import dataclasses
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +17,7 @@ from msljax.stages import (
     Evaluation,
     Orientations,
     Positions,
+    Sieve,
     Sizes,
     Stage,
     Steps,
@@ -187,3 +190,32 @@ def test_geometry_has_no_matmul_of_default_precision(rng, dim):
     assert default_precision_products(lowered(jnp.matmul, turns, turns))
     text = lowered(geometry, Grid.placeholder(dim), unit_start(dim), np.ones((3, dim)))
     assert not default_precision_products(text)
+
+
+def test_a_search_with_looks_traces_each_evaluator_once():
+    start, traces = unit_start(2), []
+
+    def counting(name):
+        def evaluate(grid, poses):
+            traces.append(name)
+            return Oracle(start.pose[0])(grid, poses)
+
+        return evaluate
+
+    sieves = (Sieve(counting("sieve"), 8),)
+    stages = [
+        Stage("a", Positions(np.array([6.0])), counting("lattice"), keep=2, sieves=sieves),
+        Stage("b", Steps(np.zeros((3, 5))), counting("steps"), keep=2),
+    ]
+    jax.jit(lambda grid: search_until_sure(stages, grid, start, 4, 0)).trace(Grid.placeholder(2))
+    assert traces == ["sieve", "lattice", "steps"]
+
+
+def test_the_search_imports_no_training_code():
+    code = (
+        "import sys; from msljax.stages import Boosted, Network, cluster, search_until_sure; "
+        "import msljax.rankboost; print(*sys.modules)"
+    )
+    modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "msljax.stages.looks" in modules
+    assert not modules & {"optax", "scipy.special", "msljax.stages.learning", "msljax.methods"}

@@ -1,44 +1,9 @@
-"""Classifiers: samples to scores, and to corrections of the pose."""
+"""Classifiers, which map sampled features to scores and to corrections of the pose.
 
-from msljax.classifiers.adaboost import Stumps, adaboost
-from msljax.classifiers.cascade import Cascade, balanced_batches, train_cascade
-from msljax.classifiers.networks import LocalPatches, Predictor, SparseMLP, Votes, standardised
-from msljax.classifiers.sparsity import (
-    Variables,
-    compacted,
-    kept_points,
-    masked,
-    masked_step,
-    prune_filters,
-    prune_points,
-    pruning_counts,
-    threshold_sparsity,
-    with_masks,
-)
-from msljax.classifiers.tree import Growth, Tree, grow_tree
+The names are listed in `__init__.pyi` and imported on first use, so that detection does not load
+the training code or its libraries.
+"""
 
-__all__ = [
-    "Cascade",
-    "Growth",
-    "LocalPatches",
-    "Predictor",
-    "SparseMLP",
-    "Stumps",
-    "Tree",
-    "Variables",
-    "Votes",
-    "adaboost",
-    "balanced_batches",
-    "compacted",
-    "grow_tree",
-    "kept_points",
-    "masked",
-    "masked_step",
-    "prune_filters",
-    "prune_points",
-    "pruning_counts",
-    "standardised",
-    "threshold_sparsity",
-    "train_cascade",
-    "with_masks",
-]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -16,7 +16,7 @@ class Cascade(NamedTuple, Generic[C]):
     """Classifiers, the least score that passes each, and the samples that passed all."""
 
     classifiers: list[C]
-    floors: list[float]
+    thresholds: list[float]
     survivors: Int[np.ndarray, " survivors"]
 
 
@@ -41,17 +41,19 @@ def train_cascade(
       least_cut: one that rejects a smaller share of the negatives is the last.
     """
     cascade: Cascade[C] = Cascade([], [], np.arange(len(is_positive)))
-    while len(cascade.floors) < most:
+    while len(cascade.thresholds) < most:
         positive = is_positive[cascade.survivors]
         if (negatives := (~positive).sum()) <= positive.sum():
             break
         classifier = yield from train(cascade.survivors)
         scores = score(classifier, cascade.survivors)
-        floor = float(scores[positive].min()) - _ROUNDING
-        floor = min(floor, float(np.sort(scores[~positive])[-max(positive.sum() // 2, 1)]))
-        passes = scores >= floor
+        threshold = float(scores[positive].min()) - _ROUNDING
+        threshold = min(threshold, float(np.sort(scores[~positive])[-max(positive.sum() // 2, 1)]))
+        passes = scores >= threshold
         cascade = Cascade(
-            [*cascade.classifiers, classifier], [*cascade.floors, floor], cascade.survivors[passes]
+            [*cascade.classifiers, classifier],
+            [*cascade.thresholds, threshold],
+            cascade.survivors[passes],
         )
         if (~passes).sum() < least_cut * negatives:
             break

@@ -4,7 +4,7 @@ A trunk is any module from `[poses, points(, channels)]` to `[poses, width]`, or
 `[poses, cells, width]` if it has several cells that each vote on their own.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import flax.linen as nn
 import jax
@@ -14,12 +14,20 @@ from jaxtyping import Bool, Float
 
 from msljax.geometry import Array
 
+Variables: TypeAlias = dict[str, Any]
+"""Flax variables: `params`, and `masks` of the same structure. A true mask entry means kept."""
+
 _VARIANCE_FLOOR = 1e-4  # (1% of the intensity range)²: flat regions are not blown up to noise
 _MAX_LOG_PRECISION = 20.0  # keeps the weights within float32
 
 # A sigmoid's output is centred and given unit slope. The next layer can absorb both, so the
 # networks are the same, but deep ones train far faster.
 _ACTIVATIONS = {"relu": nn.relu, "sigmoid": lambda x: 4 * nn.sigmoid(x) - 2}
+
+
+def with_masks(params: Any) -> Variables:
+    """Variables in which every weight is kept."""
+    return {"params": params, "masks": jax.tree.map(lambda p: np.ones(p.shape, bool), params)}
 
 
 def standardised(

@@ -5,18 +5,17 @@ Dropping a sampling point for all filters together is what saves its sampling.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from flax import traverse_util
 from jaxtyping import Bool
 
+from msljax.classifiers.networks import Variables
 from msljax.geometry import Array
-
-Variables: TypeAlias = dict[str, Any]
-"""Flax variables: `params`, and `masks` of the same structure. A true mask entry means kept."""
 
 FIRST_KERNEL = "trunk/layer_0/kernel"
 """Where a `Predictor` on a `SparseMLP` has its filters, which are the kernel's columns."""
@@ -58,11 +57,6 @@ def pruning_counts(dense: int, keep: int, rounds: int) -> list[int]:
     return sorted(counts - {dense}, reverse=True)
 
 
-def with_masks(params: Any) -> Variables:
-    """Variables in which every weight is kept."""
-    return {"params": params, "masks": jax.tree.map(lambda p: np.ones(p.shape, bool), params)}
-
-
 def masked(params: Any, masks: Any) -> Any:
     """The parameters with every pruned weight exactly zero."""
     return jax.tree.map(lambda weight, mask: jnp.where(mask, weight, 0), params, masks)
@@ -102,7 +96,7 @@ def prune_points(
 
 def kept_points(masks: Any, points: int, layer: str = FIRST_KERNEL) -> Bool[Array, " points"]:
     """Which of the pattern's points some filter still reads."""
-    return leaf_at(masks, layer).reshape(points, -1).sum(1) > 0
+    return traverse_util.flatten_dict(masks, sep="/")[layer].reshape(points, -1).sum(1) > 0
 
 
 def compacted(
@@ -115,27 +109,15 @@ def compacted(
     return _with_layer(variables, layer, kernel[rows], mask[rows]), kept
 
 
-def leaf_at(tree: Any, layer: str) -> Array:
-    """The array at a path such as "Dense_0/kernel"."""
-    for name in layer.split("/"):
-        tree = tree[name]
-    leaf: Array = tree
-    return leaf
-
-
-def with_leaf(tree: Any, layer: str, leaf: Array) -> Any:
-    """The nested dictionaries with another array at that path."""
-    name, _, rest = layer.partition("/")
-    return {**tree, name: with_leaf(tree[name], rest, leaf) if rest else leaf}
-
-
 def _layer(variables: Variables, layer: str) -> tuple[np.ndarray, np.ndarray]:
-    kernel, mask = (np.asarray(leaf_at(variables[name], layer)) for name in ("params", "masks"))
-    return kernel, mask
+    flat = traverse_util.flatten_dict(variables, sep="/")
+    return np.asarray(flat[f"params/{layer}"]), np.asarray(flat[f"masks/{layer}"])
 
 
 def _with_layer(variables: Variables, layer: str, kernel: Array, mask: Array) -> Variables:
-    return with_leaf(with_leaf(variables, f"params/{layer}", kernel), f"masks/{layer}", mask)
+    flat = traverse_util.flatten_dict(variables, sep="/")
+    flat |= {f"params/{layer}": kernel, f"masks/{layer}": mask}
+    return traverse_util.unflatten_dict(flat, sep="/")
 
 
 def _renormalised(variables: Variables, layer: str, mask: np.ndarray) -> Variables:

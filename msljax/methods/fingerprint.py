@@ -69,7 +69,7 @@ class Fingerprint:
         return self.pose.dim
 
     @functools.cached_property
-    def places(self) -> Float[np.ndarray, "cases landmarks dim"]:
+    def box_landmarks(self) -> Float[np.ndarray, "cases landmarks dim"]:
         """The landmarks in their box frames."""
         return np.asarray(self.pose.to_box(self.landmarks))
 
@@ -100,11 +100,11 @@ def agreeing_boxes(pose: Pose, landmarks: np.ndarray) -> tuple[Pose, bool]:
     """
     options, cases = pose.relabellings(), np.arange(len(landmarks))
     if landmarks.shape[1]:
-        places = np.asarray(options.to_box(landmarks[:, None]))
-        mean = places[np.isfinite(landmarks).sum((1, 2)).argmax(), 0]
+        box_landmarks = np.asarray(options.to_box(landmarks[:, None]))
+        mean = box_landmarks[np.isfinite(landmarks).sum((1, 2)).argmax(), 0]
         for _ in range(_ALIGNMENT_ROUNDS):
-            best = np.nansum((places - mean) ** 2, (2, 3)).argmin(1)
-            mean = np.nanmean(places[cases, best], 0)
+            best = np.nansum((box_landmarks - mean) ** 2, (2, 3)).argmin(1)
+            mean = np.nanmean(box_landmarks[cases, best], 0)
         moved = mean @ rotations.axis_relabellings(pose.dim)[1:] - mean
         if np.linalg.norm(moved, axis=-1).max(1).min() > _CLEARLY_ELSEWHERE:
             # The direction is the one that most labels came with.
@@ -121,10 +121,12 @@ def agreeing_boxes(pose: Pose, landmarks: np.ndarray) -> tuple[Pose, bool]:
     return options[cases, best], True
 
 
-def _mirror_partners(places: Float[np.ndarray, "landmarks dim"], axis: int) -> tuple[int, ...]:
+def _mirror_partners(
+    box_landmarks: Float[np.ndarray, "landmarks dim"], axis: int
+) -> tuple[int, ...]:
     """Pairs the landmarks that are each nearest to the other's mirror image."""
-    if not len(places):
+    if not len(box_landmarks):
         return ()
-    mirrored = places * np.where(np.arange(places.shape[1]) == axis, -1, 1)
-    nearest = np.linalg.norm(mirrored[:, None] - places, axis=-1).argmin(1)
+    mirrored = box_landmarks * np.where(np.arange(box_landmarks.shape[1]) == axis, -1, 1)
+    nearest = np.linalg.norm(mirrored[:, None] - box_landmarks, axis=-1).argmin(1)
     return tuple(int(other) if nearest[other] == one else one for one, other in enumerate(nearest))

@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import Float
 
 from msljax.errors import InputError
-from msljax.geometry import Pose, mean_side, rotations
+from msljax.geometry import mean_side, rotations
 from msljax.imaging import GridPlan
 from msljax.methods import planning
 from msljax.methods.fingerprint import Fingerprint
 from msljax.methods.settings import choice, setting
 from msljax.stages import (
-    Candidates,
+    Known,
     Orientations,
     PoseAugmentation,
     Positions,
@@ -24,11 +24,9 @@ from msljax.stages import (
     Tolerance,
 )
 
-STAGE_NAMES = ("position", "orientation", "scale")
-
 _PAPER_SIDE = 83.0  # mm; the geometric mean of the middles of the 2009 paper's size ranges
 _MAX_SIZES = 100_000
-_MAX_TURN = np.radians(12)
+_MAX_ROTATION = np.radians(12)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -97,12 +95,13 @@ class SampleSettings:
     view_share: float = setting(0.3, high=1)
 
 
-class Marginal(NamedTuple):
+class StageSpace(NamedTuple):
     """One space, and what counts as positive in it."""
 
     name: str
     space: Space
     tolerance: Tolerance
+    knows: Known
 
 
 def paper_millimetre(fingerprint: Fingerprint) -> float:
@@ -144,7 +143,7 @@ def sample_changes(fingerprint: Fingerprint) -> dict[str, float]:
 def pose_augmentation_of(fingerprint: Fingerprint, settings: SampleSettings) -> PoseAugmentation:
     """Boxes that never tilt are not tilted, and squares stay square."""
     return PoseAugmentation(
-        np.minimum(planning.turn_limit(fingerprint), _MAX_TURN),
+        np.minimum(planning.rotation_limit(fingerprint), _MAX_ROTATION),
         settings.zoom,
         0.0 if is_square(np.asarray(fingerprint.pose.size)) else settings.stretch,
         settings.gamma,
@@ -170,18 +169,13 @@ def is_square(sizes: Float[np.ndarray, "cases dim"]) -> bool:
     return bool(np.allclose(sizes, sizes[:, :1]))
 
 
-def start_of(fingerprint: Fingerprint, plan: GridPlan) -> Candidates:
-    """The mean box, which stands in for the parameters that a space leaves out."""
-    size = np.exp(np.log(planning.sizes_at_unit_scale(fingerprint, plan)).mean(0))
-    rotation = rotations.mean(np.asarray(fingerprint.pose.rotation))
-    return Candidates.from_poses(Pose(np.zeros((1, fingerprint.dim)), rotation[None], size[None]))
-
-
 def plan_spaces(
     fingerprint: Fingerprint, settings: SpaceSettings, plan: GridPlan
-) -> list[Marginal]:
+) -> list[StageSpace]:
     """The spaces of sections 3.1 to 3.3 of the 2009 paper."""
-    turns, turn_step = _turns(fingerprint, math.radians(settings.turn_step_deg), settings.max_turns)
+    orientations, angle_step = _orientations(
+        fingerprint, math.radians(settings.turn_step_deg), settings.max_turns
+    )
     sizes = planning.sizes_at_unit_scale(fingerprint, plan)
     sides = [multiples(side.min(), side.max(), settings.size_step) for side in sizes.T]
     if is_square(sizes):
@@ -192,19 +186,22 @@ def plan_spaces(
         raise InputError(
             f"size_step={settings.size_step} gives over {_MAX_SIZES:,} sizes; raise it"
         )
-    spaces: list[Space] = [
-        Positions(np.array([settings.position_step])),
-        Orientations(turns),
-        Sizes(tried),
-    ]
-    limits = settings.position_tolerance, turn_step, settings.size_step
+    lattice, distance = Positions(np.array([settings.position_step])), settings.position_tolerance
     return [
-        Marginal(name, space, Tolerance(*limits[: number + 1]))
-        for number, (name, space) in enumerate(zip(STAGE_NAMES, spaces, strict=True))
+        StageSpace("position", lattice, Tolerance(distance), "position"),
+        StageSpace(
+            "orientation",
+            Orientations(orientations),
+            Tolerance(distance, angle_step),
+            "orientation",
+        ),
+        StageSpace(
+            "scale", Sizes(tried), Tolerance(distance, angle_step, settings.size_step), "pose"
+        ),
     ]
 
 
-def _turns(
+def _orientations(
     fingerprint: Fingerprint, step: float, most: int
 ) -> tuple[Float[np.ndarray, "n dim dim"], float]:
     """The orientations to try, and their real step."""
@@ -214,7 +211,7 @@ def _turns(
         count = min(math.ceil(8 * np.pi**2 / step**3), most)  # 8π² is the volume of all rotations
         return rotations.evenly(3, count), (8 * np.pi**2 / count) ** (1 / 3)
     # A ball of ¾ step has about the volume per point that a cubic lattice gives, with overlaps.
-    turns, radius = planning.plan_rotations(
+    orientations, radius = planning.plan_rotations(
         planning.likely_rotations(fingerprint), 0.75 * step, most
     )
-    return turns, radius / 0.75
+    return orientations, radius / 0.75

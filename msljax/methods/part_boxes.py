@@ -26,13 +26,13 @@ def declared_parts(parts: str | Sequence[str], names: Sequence[str]) -> list[tup
         words = [word.strip().lower() for word in str(part).split("+")]
         if len(words) > 2 or not set(words) <= set(numbers):
             raise InputError(
-                f"--parts: {part!r} is not a landmark, or two joined by +; "
+                f"`parts=`: {part!r} is not a landmark, or two joined by +; "
                 f"the table's landmarks are: {', '.join(names) or 'none'}"
             )
         declared.append(tuple(numbers[word] for word in words))
     used = [number for part in declared for number in part]
     if len(set(used)) < len(used):
-        raise InputError("--parts: each landmark can be in one part only, and only once")
+        raise InputError("`parts=`: each landmark can be in one part only, and only once")
     return declared
 
 

@@ -3,17 +3,20 @@
 import numpy as np
 from jaxtyping import Float
 
-from msljax.geometry import rotations
+from msljax.geometry import Pose, rotations
 from msljax.imaging import GridPlan
 from msljax.methods.fingerprint import Fingerprint
+from msljax.stages import Candidates
 
 _AIR_HU = -800  # darker than any tissue
 _ZOOM_EVIDENCE = 0.8  # the share of the size spread that may remain if the field of view is used
 _ZOOM_MARGIN = 1.2
-_SIZE_ROOM = 0.1  # in the log of the mean side: new cases will pass the training set's extremes
+_SIZE_MARGIN = 0.1  # in the log of the mean side: new cases will pass the training set's extremes
 _SIMILAR_SIZE = 0.12  # in the log of the mean side
 _MAX_RARITY = 5.0
-_TURN_ROOM = 1.5  # errors in orientation are at most this many times the training boxes' spread
+_ROTATION_MARGIN = (
+    1.5  # errors in orientation are at most this many times the training boxes' spread
+)
 _ROTATION_SAMPLES = 4000
 _MAX_ROTATION_BLUR = np.radians(15)
 
@@ -57,12 +60,26 @@ def sizes_at_unit_scale(fingerprint: Fingerprint, plan: GridPlan) -> Float[np.nd
     return np.asarray(fingerprint.pose.size) / scales[:, None]
 
 
+def start_candidates(
+    fingerprint: Fingerprint, plan: GridPlan, factors: Float[np.ndarray, " n"] | None = None
+) -> Candidates:
+    """The mean training box at the origin, once for each factor on its size.
+
+    A search starts from these. They supply the parameters that its first stages do not estimate.
+    """
+    factors = np.ones(1) if factors is None else factors
+    size = np.exp(np.log(sizes_at_unit_scale(fingerprint, plan)).mean(0))
+    rotation = np.stack([rotations.mean(np.asarray(fingerprint.pose.rotation))] * len(factors))
+    center = np.zeros((len(factors), fingerprint.dim))
+    return Candidates.from_poses(Pose(center, rotation, factors[:, None] * size))
+
+
 def size_factors(sizes: Float[np.ndarray, "cases dim"], ratio: float) -> Float[np.ndarray, " n"]:
     """Multiples of the mean size, about `ratio` apart, that span the training sizes."""
     side = np.log(sizes).mean(1)
     low, high = np.quantile(side - side.mean(), [0.005, 0.995])
     count = max(1, round((high - low) / np.log(ratio)))
-    low, high = low - _SIZE_ROOM, high + _SIZE_ROOM
+    low, high = low - _SIZE_MARGIN, high + _SIZE_MARGIN
     return np.exp(low + (high - low) * (np.arange(count) + 0.5) / count)
 
 
@@ -75,17 +92,19 @@ def rarity_weights(sizes: Float[np.ndarray, "cases dim"]) -> Float[np.ndarray, "
     return np.asarray(weights / weights.sum())
 
 
-def turn_spread(fingerprint: Fingerprint) -> Float[np.ndarray, " freedom"]:
+def rotation_spread(fingerprint: Fingerprint) -> Float[np.ndarray, " freedom"]:
     """How much the boxes turn about each of their own axes, in radians."""
     if fingerprint.any_rotation:
         return np.full(rotations.freedom(fingerprint.dim), np.pi)
-    turns = np.asarray(fingerprint.pose.rotation)
-    return np.sqrt((rotations.to_vector(rotations.mean(turns).T @ turns) ** 2).mean(0))
+    orientations = np.asarray(fingerprint.pose.rotation)
+    return np.sqrt(
+        (rotations.to_vector(rotations.mean(orientations).T @ orientations) ** 2).mean(0)
+    )
 
 
-def turn_limit(fingerprint: Fingerprint) -> Float[np.ndarray, " freedom"]:
+def rotation_limit(fingerprint: Fingerprint) -> Float[np.ndarray, " freedom"]:
     """The largest error to expect about each box axis: boxes that never tilt are not tilted."""
-    return _TURN_ROOM * turn_spread(fingerprint)
+    return _ROTATION_MARGIN * rotation_spread(fingerprint)
 
 
 def likely_rotations(fingerprint: Fingerprint) -> Float[np.ndarray, "samples dim dim"]:
@@ -96,16 +115,22 @@ def likely_rotations(fingerprint: Fingerprint) -> Float[np.ndarray, "samples dim
         if dim == 2:
             return np.asarray(rotations.from_vector(np.radians(np.arange(360.0))[:, None]))
         return np.asarray(rotations.from_quaternion(rng.normal(size=(_ROTATION_SAMPLES, 4))))
-    turns = np.asarray(fingerprint.pose.rotation)
-    turns = turns[np.arange(max(_ROTATION_SAMPLES, len(turns))) % len(turns)]
-    blur = np.minimum(turn_spread(fingerprint), _MAX_ROTATION_BLUR)
-    return turns @ rotations.from_vector(rng.uniform(-blur, blur, (len(turns), len(blur))))
+    orientations = np.asarray(fingerprint.pose.rotation)
+    orientations = orientations[
+        np.arange(max(_ROTATION_SAMPLES, len(orientations))) % len(orientations)
+    ]
+    blur = np.minimum(rotation_spread(fingerprint), _MAX_ROTATION_BLUR)
+    return orientations @ rotations.from_vector(
+        rng.uniform(-blur, blur, (len(orientations), len(blur)))
+    )
 
 
 def plan_rotations(
     likely: Float[np.ndarray, "samples dim dim"], radius: float, most: int
 ) -> tuple[Float[np.ndarray, "turns dim dim"], float]:
     """At most `most` rotations that cover the likely ones, and the radius that this needed."""
-    while len(turns := rotations.cover(likely, min(radius, np.pi))) > most and radius < np.pi:
+    while (
+        len(orientations := rotations.cover(likely, min(radius, np.pi))) > most and radius < np.pi
+    ):
         radius *= 1.1
-    return turns[:most], radius
+    return orientations[:most], radius

@@ -49,7 +49,10 @@ def overridden(settings: T, changes: Mapping[str, Any]) -> T:
             continue
         if name not in known:
             hint = "".join(f"did you mean {n}? " for n in difflib.get_close_matches(name, known, 1))
-            raise InputError(f"unknown setting {name!r}; {hint}`msljax info MODEL` lists them all")
+            raise InputError(
+                f"unknown setting {name!r}; {hint}"
+                "a trained model's `settings` lists them all, as does `msljax info MODEL`"
+            )
         settings = _replaced(settings, name.split("."), name, value)
     return settings
 

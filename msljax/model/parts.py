@@ -9,7 +9,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Float
 
-from msljax.geometry import Array, Pose, join_step, rotations
+from msljax.geometry import Array, Pose, join_step, parameter_count, rotations
 from msljax.imaging import Grid, GridPlan
 from msljax.model.detector import Detector
 from msljax.rankboost import Ranker, best_box
@@ -17,7 +17,7 @@ from msljax.stages import Candidates, Evaluation, Evaluator
 
 # How far the second search looks beyond what training showed, since the selected box errs too:
 # in box sides, radians, and the log of a side.
-_ROOM = 0.1, np.radians(10), 0.15
+_MARGINS = 0.1, np.radians(10), 0.15
 
 
 @struct.dataclass(eq=False)
@@ -28,34 +28,33 @@ class Part:
       landmarks: the numbers of the model's landmarks that it gives.
       grid_plan: how an image becomes its detector's grid.
       detector: finds the part's box and those landmarks.
-      place: the usual place of its centre in the object's box frame.
+      center_in_box: the usual place of its centre in the object's box frame.
       limits: the least and the greatest step from the object's box to the part's.
     """
 
     landmarks: tuple[int, ...] = struct.field(pytree_node=False)
     grid_plan: GridPlan = struct.field(pytree_node=False)
     detector: Detector
-    place: Float[Array, " dim"]
+    center_in_box: Float[Array, " dim"]
     limits: Float[Array, "2 parameters"]
 
     @classmethod
-    def seen_at(
+    def from_steps(
         cls, steps: np.ndarray, landmarks: tuple[int, ...], grid_plan: GridPlan, detector: Detector
     ) -> "Part":
         """The part that lay at these steps from the training boxes."""
         dim = detector.start.pose.dim
-        room = join_step(dim, *_ROOM)
-        limits = np.stack([steps.min(0) - room, steps.max(0) + room])
+        margins = join_step(dim, *_MARGINS)
+        limits = np.stack([steps.min(0) - margins, steps.max(0) + margins])
         return cls(landmarks, grid_plan, detector, steps[:, :dim].mean(0), limits)
 
     def candidates(self, grid: Grid, box: Pose, is_free: Array | bool) -> Candidates:
         """The part's candidates within its limits from `box`, or anywhere if `is_free`."""
         limits = self.limits + jnp.where(is_free, jnp.array([[-jnp.inf], [jnp.inf]]), 0)
-        stages, dim = [], box.dim
-        # Position is known from the first stage on, orientation from its own, then size.
-        turned = 2 if self.detector.stages[0].name == "scan" else 1
-        for number, stage in enumerate(self.detector.stages):
-            known = (dim, dim + rotations.freedom(dim), None)[np.sign(number - turned) + 1]
+        counts = {"position": box.dim, "orientation": box.dim + rotations.freedom(box.dim)}
+        stages = []
+        for stage in self.detector.stages:
+            known = counts.get(stage.knows, parameter_count(box.dim))
             sieves = tuple(
                 dataclasses.replace(s, evaluator=_Limited(s.evaluator, box, limits[:, :known]))
                 for s in stage.sieves
@@ -90,7 +89,7 @@ class PartModel:
 
             def choose() -> Candidates:
                 return detector.answer(
-                    boxes, best_box(self.ranker, boxes, found, places_of(self.parts))
+                    boxes, best_box(self.ranker, boxes, found, centers_in_box(self.parts))
                 )
 
             answers = [
@@ -109,9 +108,9 @@ class PartModel:
         return dataclasses.replace(chosen, landmarks=landmarks)
 
 
-def places_of(parts: Sequence[Part]) -> Float[jax.Array, "parts dim"]:
+def centers_in_box(parts: Sequence[Part]) -> Float[jax.Array, "parts dim"]:
     """Where a box expects each part."""
-    return jnp.stack([part.place for part in parts])
+    return jnp.stack([part.center_in_box for part in parts])
 
 
 @struct.dataclass(eq=False)

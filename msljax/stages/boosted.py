@@ -1,6 +1,5 @@
-"""The evaluator that scores poses with a probabilistic boosting tree, and its training."""
+"""The evaluator that scores poses with a probabilistic boosting tree."""
 
-from collections.abc import Iterator
 from typing import TypeVar
 
 import jax
@@ -9,16 +8,13 @@ import numpy as np
 from flax import struct
 from jaxtyping import Float
 
-from msljax.classifiers import Growth, Tree, grow_tree
+from msljax.classifiers import Tree
 from msljax.features import Haar, Steerable
 from msljax.geometry import Array, Pose
 from msljax.imaging import Grid
 from msljax.stages.candidates import Evaluation
-from msljax.stages.learning.samples import Samples
 
 F = TypeVar("F", bound=Haar | Steerable)
-
-_VALUES_AT_ONCE = 2**16  # about what stays in a CPU's cache
 
 
 @struct.dataclass(eq=False)
@@ -44,31 +40,9 @@ class Boosted:
     def top(self, nodes: int) -> "Boosted":
         """The evaluator of the tree's first nodes alone. Host only."""
         tree = self.tree.top(nodes)
-        return Boosted(_chosen(self.features, np.arange(len(tree.threshold))), tree, self.prior)
+        return Boosted(selected(self.features, np.arange(len(tree.threshold))), tree, self.prior)
 
 
-def train_boosted(
-    key: jax.Array, pool: Haar | Steerable, grid: Grid, samples: Samples, growth: Growth
-) -> Iterator[Boosted]:
-    """Grows a tree on features from the pool, and yields the evaluator after each node."""
-
-    def values(rows: np.ndarray, columns: np.ndarray) -> jax.Array:
-        return _values(_chosen(pool, columns), grid, samples.case[rows], samples.pose[rows])
-
-    is_positive = np.asarray(samples.is_positive)
-    prior = np.log(is_positive.sum() / (~is_positive).sum(), dtype=np.float32)
-    count = len(jax.tree.leaves(pool)[0])
-    for tree, chosen in grow_tree(key, values, is_positive, count, growth):
-        yield Boosted(_chosen(pool, chosen), tree, np.asarray(prior))
-
-
-def _chosen(features: F, index: np.ndarray) -> F:
+def selected(features: F, index: np.ndarray) -> F:
+    """The features with these indices."""
     return jax.tree.map(lambda leaf: leaf[index], features)
-
-
-@jax.jit
-def _values(features: Haar | Steerable, grid: Grid, case: Array, poses: Pose) -> jax.Array:
-    count = len(jax.tree.leaves(features)[0])
-    chunk = np.gcd(len(case), 2 ** int(np.log2(max(_VALUES_AT_ONCE / count, 64))))
-    chunks = jax.tree.map(lambda leaf: leaf.reshape(-1, chunk, *leaf.shape[1:]), (case, poses))
-    return jax.lax.map(lambda one: features(grid[one[0]], one[1]), chunks).reshape(-1, count)

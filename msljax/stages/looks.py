@@ -33,7 +33,8 @@ def search_until_sure(
     lattice = first.space
     assert isinstance(lattice, Positions)
 
-    @jax.jit  # so that it is traced once
+    # `jit` caches the trace, so finding the result's shapes below does not trace it a second time.
+    @jax.jit
     def look(number: jax.Array) -> Candidates:
         shifted = dataclasses.replace(lattice, phase=jnp.asarray(_PHASES)[number, : start.pose.dim])
         found = search([dataclasses.replace(first, space=shifted), *later], grid, start)[-1]
@@ -52,7 +53,7 @@ def search_until_sure(
         number, found = carried
         return (number == 0) | ((number < looks) & (found.score.max() < sure_score))
 
-    empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(look, zero := jnp.int32(0)))
+    empty = jax.tree.map(jnp.zeros_like, look.eval_shape(zero := jnp.int32(0)))
     owner = np.arange(looks).repeat(len(empty.score) // looks)
     found: Candidates = jax.lax.while_loop(goes_on, again, (zero, empty))[1]
     return found[jax.lax.top_k(found.score, len(owner))[1]]

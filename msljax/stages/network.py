@@ -32,9 +32,10 @@ class Network:
         the turn. Empty if there is none.
       landmark_mean: each landmark's usual place in the box frame.
       landmark_unit: the distance from there that an output of 1 stands for.
-      turn_doubt: multiplies the variance of the turn where a shear is read too. In training,
-        hypotheses are a few degrees from the truth, so the network is sure of a small turn even
-        where it sees nothing of it. On a round object the shear has to outweigh that.
+      rotation_variance_factor: multiplies the variance of the predicted rotation where a shear is
+        predicted too. Training hypotheses are only a few degrees from the truth, so the network is
+        confident of a small rotation even where the image shows none. On a round object, the shear
+        has to outweigh that confidence.
       variables: the parameters and masks; empty until `initialised`.
     """
 
@@ -46,7 +47,7 @@ class Network:
     shear_unit: Float[Array, " shears"]
     landmark_mean: Float[Array, "landmarks dim"]
     landmark_unit: Float[Array, "landmarks dim"]
-    turn_doubt: float = struct.field(pytree_node=False, default=300.0)
+    rotation_variance_factor: float = struct.field(pytree_node=False, default=300.0)
     variables: Variables = dataclasses.field(default_factory=dict)
 
     @property
@@ -60,25 +61,30 @@ class Network:
         """Evaluates a batch of poses. With linear interpolation it is differentiable in them."""
         score, values, precisions = self.votes(self.features(grid, poses, self.points)).pooled()
         ends = np.cumsum([self.step_unit.size, self.shear_unit.size])
-        outputs, shear, places = jnp.split(values, ends, axis=1)
+        outputs, shear, box_landmarks = jnp.split(values, ends, axis=1)
         step: Array = outputs * self.step_unit
         if self.shear_unit.size:
             of_step, of_shear, _ = jnp.split(1 / precisions, ends, axis=1)
-            variances = self.turn_doubt * of_step * self.step_unit**2, of_shear * self.shear_unit**2
+            variances = (
+                self.rotation_variance_factor * of_step * self.step_unit**2,
+                of_shear * self.shear_unit**2,
+            )
             step = ellipse.with_shear(poses, step, shear * self.shear_unit, *variances)
-        places = places.reshape(len(score), *self.landmark_mean.shape)
-        landmarks = self.landmark_mean + places * self.landmark_unit
+        box_landmarks = box_landmarks.reshape(len(score), *self.landmark_mean.shape)
+        landmarks = self.landmark_mean + box_landmarks * self.landmark_unit
         return Evaluation(score, step if step.size else None, landmarks)
 
     def outputs_for(
         self,
         step: Float[Array, "poses parameters"],
         shear: Float[Array, "poses shears"],
-        places: Float[Array, "poses landmarks dim"],
+        box_landmarks: Float[Array, "poses landmarks dim"],
     ) -> Float[jax.Array, "poses outputs"]:
         """The outputs that mean these corrections and landmarks; not finite where a unit is 0."""
-        places = ((places - self.landmark_mean) / self.landmark_unit).reshape(len(step), -1)
-        return jnp.concatenate([step / self.step_unit, shear / self.shear_unit, places], -1)
+        box_landmarks = ((box_landmarks - self.landmark_mean) / self.landmark_unit).reshape(
+            len(step), -1
+        )
+        return jnp.concatenate([step / self.step_unit, shear / self.shear_unit, box_landmarks], -1)
 
     def votes(self, samples: jax.Array, kept: Bool[Array, " points"] | None = None) -> Votes:
         """The network's raw outputs. `kept` marks the points that pruning has left so far."""

@@ -19,15 +19,15 @@ class Sieve:
 
     Attributes:
       evaluator: only its score is used.
-      room: if more pass than this, the best are kept.
-      floor: the least score that passes. If too few do, the best of the rest fill the stage's
+      capacity: if more pass than this, the best are kept.
+      threshold: the least score that passes. If too few do, the best of the rest fill the stage's
         `keep`, so that there is always an answer.
       chunk: how many hypotheses are evaluated at once.
     """
 
     evaluator: Evaluator
-    room: int = struct.field(pytree_node=False)
-    floor: Float[Array, ""] | None = None
+    capacity: int = struct.field(pytree_node=False)
+    threshold: Float[Array, ""] | None = None
     chunk: int = struct.field(pytree_node=False, default=4096)
 
 
@@ -36,7 +36,7 @@ class Remaining:
     """The hypotheses that are left: the first `count` of `numbers`, or of the whole space."""
 
     count: int | Int[jax.Array, ""]
-    numbers: Int[jax.Array, " room"] | None = None
+    numbers: Int[jax.Array, " capacity"] | None = None
 
     def at(self, index: Int[jax.Array, " poses"]) -> Int[jax.Array, " poses"]:
         """Their numbers in the space. Past the end, the last one stands in."""
@@ -65,14 +65,15 @@ def sift(
             return jax.lax.dynamic_update_slice_in_dim(scores, new, part * chunk, 0)
 
         chunks = -(-jnp.minimum(count - first, block) // chunk)
-        scores = jax.lax.fori_loop(0, chunks, through_chunk, jnp.full(block, -jnp.inf))
-        scores, order = jax.lax.top_k(jnp.concatenate([scores, best[0]]), sieve.room)
+        scores = jax.lax.fori_loop(0, chunks, through_chunk, jnp.full(block, -jnp.inf, float))
+        scores, order = jax.lax.top_k(jnp.concatenate([scores, best[0]]), sieve.capacity)
         earlier = jnp.asarray(best[1])[jnp.maximum(order - block, 0)]
         return scores, jnp.where(order < block, remaining.at(first + order), earlier)
 
-    none = jnp.full(sieve.room, -jnp.inf), jnp.zeros(sieve.room, jnp.int32)
+    # With a weakly typed carry, JAX would trace each loop's body twice.
+    none = jnp.full(sieve.capacity, -jnp.inf, float), jnp.zeros(sieve.capacity, jnp.int32)
     scores, numbers = jax.lax.fori_loop(0, -(-count // block), through_block, none)
     passes = scores > -jnp.inf
-    if sieve.floor is not None:
-        passes &= (scores >= sieve.floor) | (jnp.arange(sieve.room) < least)
+    if sieve.threshold is not None:
+        passes &= (scores >= sieve.threshold) | (jnp.arange(sieve.capacity) < least)
     return Remaining(passes.sum(), numbers)

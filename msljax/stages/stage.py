@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,9 @@ from msljax.stages.candidates import Candidates, Evaluation, Evaluator
 from msljax.stages.clustering import neighbours
 from msljax.stages.sieves import Remaining, Sieve, sift
 from msljax.stages.spaces import Space
+
+Known: TypeAlias = Literal["position", "orientation", "pose"]
+"""What a stage has estimated: the position, the position and orientation, or the whole pose."""
 
 
 @struct.dataclass(eq=False)
@@ -34,6 +38,8 @@ class Stage:
       inherit: the share of the parent's score that counts toward the ranking.
       chunk: how many hypotheses are evaluated at once.
       sieves: filters that the hypotheses pass in turn before `evaluator` sees them.
+      knows: how much of the pose its survivors estimate. Their other parameters are only
+        placeholders, so a search near a given box leaves those unconstrained.
     """
 
     name: str = struct.field(pytree_node=False)
@@ -46,6 +52,7 @@ class Stage:
     inherit: float = struct.field(pytree_node=False, default=0.0)
     chunk: int = struct.field(pytree_node=False, default=1024)
     sieves: tuple[Sieve, ...] = ()
+    knows: Known = struct.field(pytree_node=False, default="position")
 
 
 def search(stages: Sequence[Stage], grid: Grid, start: Candidates) -> tuple[Candidates, ...]:
@@ -75,7 +82,7 @@ def run_stage(stage: Stage, grid: Grid, parents: Candidates) -> Candidates:
 
     if stage.passes > 1:
         found, parent = jax.lax.fori_loop(1, stage.passes, again, (found, parent))
-    return found[_varied(found, parent, stage)] if len(index) > stage.keep else found
+    return found[_diverse(found, parent, stage)] if len(index) > stage.keep else found
 
 
 def sifted(stage: Stage, grid: Grid, parents: Candidates) -> list[Remaining]:
@@ -99,6 +106,8 @@ def _best_hypotheses(
     remaining = sifted(stage, grid, parents)[-1]
     count, wanted = remaining.count, max(stage.keep, stage.pool)
 
+    # `jit` caches the trace, so finding the result's shapes below does not trace it a second time.
+    @functools.partial(jax.jit, inline=True)
     def evaluate(index: jax.Array) -> tuple[Array, Array, Evaluation]:
         real = remaining.at(index)
         poses, parent = stage.space.hypotheses(grid, parents.pose, real)
@@ -122,20 +131,21 @@ def _best_hypotheses(
         return top(jax.tree.map(lambda *leaves: jnp.concatenate(leaves), best, new))
 
     index, rank, evaluation = jax.tree.map(
-        lambda like: jnp.zeros(like.shape, like.dtype), jax.eval_shape(evaluate, jnp.arange(wanted))
+        lambda like: jnp.zeros((wanted, *like.shape[1:]), like.dtype),
+        evaluate.eval_shape(jnp.arange(stage.chunk)),
     )
     chunks = (count + stage.chunk - 1) // stage.chunk
     return jax.lax.fori_loop(0, chunks, merge, (index, rank - jnp.inf, evaluation))
 
 
-def _varied(found: Candidates, parent: Int[Array, " pool"], stage: Stage) -> Int[Array, " keep"]:
+def _diverse(found: Candidates, parent: Int[Array, " pool"], stage: Stage) -> Int[Array, " keep"]:
     """The best of each parent, then the second best, and so on; repeated boxes come last."""
     count = len(parent)
     repeated = jnp.tril(neighbours(found.pose, stage.separation), -1).any(1)
-    elder_siblings = jnp.tril((parent[:, None] == parent) & ~repeated, -1).sum(1)
-    turn = jnp.where(found.valid, jnp.where(repeated, count, elder_siblings), count + 1)
+    better_siblings = jnp.tril((parent[:, None] == parent) & ~repeated, -1).sum(1)
+    priority = jnp.where(found.valid, jnp.where(repeated, count, better_siblings), count + 1)
     # top_k prefers the lower index in a tie, and that is the better score.
-    return jnp.sort(jax.lax.top_k(-turn.astype(jnp.float32), stage.keep)[1])
+    return jnp.sort(jax.lax.top_k(-priority.astype(jnp.float32), stage.keep)[1])
 
 
 def _ranked(score: Array, valid: Array) -> jax.Array:

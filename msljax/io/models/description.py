@@ -1,57 +1,21 @@
-"""A detector as JSON plus named arrays.
+"""Converting a detector to JSON plus named arrays, and back.
 
-The description lists the parts that the detector is built from, so a stored model does not depend
-on what its recipe would build today. Only the classes in `PARTS` are ever constructed. A user's
-own function, module or pytree is recorded as a gap, which the code given to `load` fills.
-A pytree's arrays are stored like any others.
+The JSON describes every object that the detector is built from, under the names in `schema.py`, so
+a stored model does not depend on what its recipe would build today. A user's own function, module
+or pytree is recorded only as a placeholder, which the code given to `load` replaces. The arrays of
+such a pytree are stored like any others.
 """
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 
-from msljax import classifiers, features, model, rankboost, stages
 from msljax.errors import InputError
-from msljax.geometry import AxisNaming, Pose
-from msljax.imaging import GridPlan, RasterPlan
-from msljax.model import SizeRange
+from msljax.io.models.schema import SCHEMA
 
-PARTS: dict[str, type] = {
-    "AxisNaming": AxisNaming,
-    "Boosted": stages.Boosted,
-    "Calibration": model.Calibration,
-    "Candidates": stages.Candidates,
-    "Detector": model.Detector,
-    "FullSpace": stages.FullSpace,
-    "GridPlan": GridPlan,
-    "Haar": features.Haar,
-    "Intensities": features.Intensities,
-    "LocalPatches": classifiers.LocalPatches,
-    "Neighbours": stages.Neighbours,
-    "Network": stages.Network,
-    "Orientations": stages.Orientations,
-    "Part": model.Part,
-    "PartModel": model.PartModel,
-    "Pose": Pose,
-    "Positions": stages.Positions,
-    "Ranker": rankboost.Ranker,
-    "RasterPlan": RasterPlan,
-    "Sieve": stages.Sieve,
-    "SizeRange": SizeRange,
-    "Sizes": stages.Sizes,
-    "SparseMLP": classifiers.SparseMLP,
-    "Stage": stages.Stage,
-    "Steerable": features.Steerable,
-    "Steps": stages.Steps,
-    "Template": model.Template,
-    "Tree": classifiers.Tree,
-}
-"""By the names in stored models. These names and the classes' fields are the file format."""
-
-_NAMES = {part: name for name, part in PARTS.items()}
+_TAGS = {record.cls: tag for tag, record in SCHEMA.items()}
 
 OwnCode: TypeAlias = Mapping[str, Mapping[str, Any]]
 """A user's functions, modules and pytrees, by the name of their stage and of their field."""
@@ -73,24 +37,23 @@ def describe(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return [describe(item, arrays) for item in value]
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return {"dict": {key: describe(value[key], arrays) for key in sorted(value)}}
-    if type(value) not in _NAMES:
+    if type(value) not in _TAGS:
         children, structure = _one_level(value)
         is_code = jax.tree_util.treedef_is_leaf(structure)
         return {"custom": True} | ({} if is_code else {"children": describe(children, arrays)})
-    # Flax adds `parent` and `name` to every module.
-    skipped = ("parent", "name") if hasattr(value, "parent") else ()
-    names = [field.name for field in dataclasses.fields(value) if field.name not in skipped]
-    return {"part": _NAMES[type(value)]} | {n: describe(getattr(value, n), arrays) for n in names}
+    tag = _TAGS[type(value)]
+    keys = SCHEMA[tag].attributes.items()
+    return {"part": tag} | {key: describe(getattr(value, name), arrays) for key, name in keys}
 
 
 def has_own_code(value: Any) -> bool:
-    """Whether the value's description has a gap."""
+    """Whether the value holds code of the user's, which cannot be stored."""
     paths = jax.tree.leaves_with_path(describe(value, {}))
     return any(path[-1] == jax.tree_util.DictKey("custom") for path, _ in paths)
 
 
 def rebuild(form: Any, arrays: Mapping[str, np.ndarray], custom: OwnCode) -> Any:
-    """The inverse of `describe`. Gaps are filled from `custom`."""
+    """The inverse of `describe`. The user's own code is taken from `custom`."""
 
     def build(form: Any, stage: str, field: str, given: Any) -> Any:
         """`given` is what the user's code has in this place."""
@@ -98,14 +61,15 @@ def rebuild(form: Any, arrays: Mapping[str, np.ndarray], custom: OwnCode) -> Any
             case list():
                 items = given if isinstance(given, tuple | list) else [None] * len(form)
                 return tuple(build(f, stage, field, g) for f, g in zip(form, items, strict=True))
-            case {"part": part, **fields}:
-                stage = str(fields["name"]) if part == "Stage" else stage
-                own = custom.get(stage, {})
+            case {"part": tag, **stored}:
+                stage = str(stored["name"]) if tag == "Stage" else stage
+                own, (cls, attributes) = custom.get(stage, {}), SCHEMA[tag]
+                forms = {attributes[str(key)]: item for key, item in stored.items()}
                 values = {
-                    str(n): build(item, stage, str(n), getattr(given, str(n), own.get(str(n))))
-                    for n, item in fields.items()
+                    name: build(item, stage, name, getattr(given, name, own.get(name)))
+                    for name, item in forms.items()
                 }
-                return PARTS[part](**values)
+                return cls(**values)
             case {"array": name}:
                 return arrays[name]
             case {"empty": shape}:

@@ -47,13 +47,32 @@ def read_manifest(path: PathLike) -> dict[str, Any]:
 
 
 def _migrated(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 had no calibration: its confidence was the last stage's own, and `ok` from ½.
+    """The manifest in today's format.
 
-    What later formats added has defaults under which an earlier model is unchanged.
+    Keys that are not added here have defaults under which an earlier model is unchanged.
     """
     manifest = {"axis_naming": None, "own_code_responses": []} | manifest
-    if manifest["format_version"] > 1:
-        return manifest
+    if manifest["format_version"] < 2:
+        manifest = _with_calibration(manifest)
+    if manifest["format_version"] < 4:
+        parts = manifest["part_model"]["parts"] if manifest["part_model"] else []
+        for owner in (manifest, *parts):
+            _declare_what_is_known(owner["detector"]["stages"])
+    return manifest
+
+
+def _declare_what_is_known(stages: list[dict[str, Any]]) -> None:
+    """Adds `Stage.knows`, which up to format 3 followed from a stage's place in the search.
+
+    The second stage found the orientation, or the third in a search that began with a scan.
+    """
+    order = ["position"] * (2 if stages[0].get("name") == "scan" else 1) + ["orientation"]
+    for stage, knows in zip(stages, order + ["pose"] * len(stages), strict=False):
+        stage["knows"] = knows
+
+
+def _with_calibration(manifest: dict[str, Any]) -> dict[str, Any]:
+    """In format 1, the confidence was the last stage's probability, and `ok` began at ½."""
     calibration = {
         "part": "Calibration",
         "usual": [LARGEST_SCORE] * 2,

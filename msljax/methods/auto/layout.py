@@ -10,7 +10,7 @@ import numpy as np
 from msljax.classifiers import LocalPatches, SparseMLP
 from msljax.errors import InputError
 from msljax.features import Intensities, regular_pattern
-from msljax.geometry import Pose, join_step, mean_side, rotations
+from msljax.geometry import join_step, mean_side, rotations
 from msljax.imaging import GridPlan
 from msljax.methods import planning
 from msljax.methods.auto.settings import AutoSettings, StageSettings
@@ -19,6 +19,7 @@ from msljax.stages import (
     Augmentation,
     Candidates,
     ExampleSampling,
+    Known,
     Network,
     Orientations,
     Positions,
@@ -28,9 +29,7 @@ from msljax.stages import (
     Steps,
 )
 
-STAGE_NAMES = ("scan", "position", "orientation", "scale", "refine", "fine")
-
-_MIN_TURN = 1e-3  # radians; the spread about an axis that the training boxes never turn about
+_MIN_ROTATION = 1e-3  # radians; the spread about an axis that the training boxes never turn about
 _MAX_THINNESS = 2.0  # a thinner box gets a finer lattice and smaller shifts
 _MAX_REACH = 1.5  # of a pattern, in box sides from the centre
 _POOL_PER_SURVIVOR = 8
@@ -44,22 +43,25 @@ class NetworkPlan(NamedTuple):
 
     stage: Stage
     network: Network
-    lesson: ExampleSampling
+    sampling: ExampleSampling
     schedule: Schedule
 
     @property
-    def step_cost(self) -> float:
-        """Roughly proportional to the time of one step."""
-        return self.schedule.batch * (self.schedule.points or len(self.network.points))
+    def cost(self) -> float:
+        """A number that is roughly proportional to the training time."""
+        points = self.schedule.points or len(self.network.points)
+        return self.schedule.steps * self.schedule.batch * points
 
 
-class _Plan(NamedTuple):
-    """What all stages are laid out from: `sizes` are the training boxes' at unit scale."""
+class _Row(NamedTuple):
+    """One row of the table of stages in `plan_search`."""
 
-    fingerprint: Fingerprint
-    settings: AutoSettings
-    sizes: np.ndarray
-    turns: np.ndarray
+    name: str
+    settings: StageSettings
+    space: Space
+    knows: Known
+    reads_shear: bool = False  # only for undirected boxes; see `msljax.geometry.ellipse`
+    chunk: int = _MAX_CHUNK
 
 
 def plan_search(
@@ -70,71 +72,76 @@ def plan_search(
     sizes = planning.sizes_at_unit_scale(fingerprint, grid_plan)
     size = np.exp(np.log(sizes).mean(0))
     factors = planning.size_factors(sizes, settings.size_ratio)
-    reference = rotations.mean(np.asarray(fingerprint.pose.rotation))
-    start = Pose(
-        np.zeros((len(factors), dim)), np.stack([reference] * len(factors)), factors[:, None] * size
-    )
     side = min(mean_side(sizes), _MAX_THINNESS * size.min())
     steps = settings.lattice_step * factors * side
     wanted = math.radians(settings.turn_radius_deg)
-    turns, radius = planning.plan_rotations(
+    orientations, radius = planning.plan_rotations(
         planning.likely_rotations(fingerprint), wanted, settings.max_turns
     )
-    if dim == 2 and len(turns) >= _MOST_OF_THE_CIRCLE * (whole := math.ceil(math.pi / radius)):
-        turns = turns[0] @ rotations.evenly(dim, whole)
+    if dim == 2 and len(orientations) >= _MOST_OF_THE_CIRCLE * (
+        whole := math.ceil(math.pi / radius)
+    ):
+        orientations = orientations[0] @ rotations.evenly(dim, whole)
     stretch = min(settings.scale.stretch, float(np.log(sizes).mean(1).std()))
-    stretches = np.stack([join_step(dim, 0, 0, k * stretch) for k in (0, -1, 1)])
-    spaces: dict[str, Space] = {
-        "scan": Positions(steps),
-        "orientation": Orientations(turns),
-        "scale": Steps(stretches),
-    }
+    scale_steps = np.stack([join_step(dim, 0, 0, k * stretch) for k in (0, -1, 1)])
+    # Where `max_turns` makes the orientations coarser, the stage meets larger errors.
+    turn_deg = settings.orientation.turn_deg * radius / wanted
+    orientation = dataclasses.replace(settings.orientation, turn_deg=turn_deg)
+    unchanged, chunk = Steps(scale_steps[:1]), _lattice_chunk(fingerprint, grid_plan, steps)
+    table = (
+        _Row("scan", settings.scan, Positions(steps), "position", chunk=chunk),
+        _Row("position", settings.position, unchanged, "position"),
+        _Row("orientation", orientation, Orientations(orientations), "orientation"),
+        _Row("scale", settings.scale, Steps(scale_steps), "pose"),
+        _Row("refine", settings.refine, unchanged, "pose", reads_shear=True),
+        _Row("fine", settings.fine, unchanged, "pose", reads_shear=True),
+    )
+    plans = [_network_plan(row, fingerprint, settings, sizes, orientations) for row in table]
+    return planning.start_candidates(fingerprint, grid_plan, factors), plans
 
-    plan, courses = _Plan(fingerprint, settings, sizes, turns), []
-    for name in STAGE_NAMES:
-        own = getattr(settings, name)
-        if name == "orientation":  # coarser turns leave larger errors
-            own = dataclasses.replace(own, turn_deg=own.turn_deg * radius / wanted)
-        chunk = _lattice_chunk(fingerprint, grid_plan, steps) if name == "scan" else _MAX_CHUNK
-        courses.append(_course(name, spaces.get(name, Steps(stretches[:1])), chunk, own, plan))
-    return Candidates.from_poses(start), courses
 
-
-def _course(name: str, space: Space, chunk: int, own: StageSettings, plan: _Plan) -> NetworkPlan:
-    fingerprint, settings, sizes, turns = plan
-    size = np.exp(np.log(sizes).mean(0))
-    dim, side, is_oriented = fingerprint.dim, mean_side(sizes), name not in STAGE_NAMES[:2]
+def _network_plan(
+    row: _Row,
+    fingerprint: Fingerprint,
+    settings: AutoSettings,
+    sizes: np.ndarray,
+    orientations: np.ndarray,
+) -> NetworkPlan:
+    """Plans one stage, given the training sizes at unit scale and the orientations searched."""
+    own, size = row.settings, np.exp(np.log(sizes).mean(0))
+    dim, side, is_oriented = fingerprint.dim, mean_side(sizes), row.knows != "position"
     scored = join_step(dim, True, is_oriented, True)
-    turn = np.minimum(math.radians(own.turn_deg), planning.turn_limit(fingerprint))
-    turn = np.maximum(turn, _MIN_TURN)
+    turn = np.minimum(math.radians(own.turn_deg), planning.rotation_limit(fingerprint))
+    turn = np.maximum(turn, _MIN_ROTATION)
     shift = own.shift * np.minimum(side / size, _MAX_THINNESS)
     spread = join_step(dim, shift, turn, own.stretch)
 
     # Before the orientation is known, a landmark has no usual place.
-    places = fingerprint.places if is_oriented else fingerprint.places[:, :0]
-    landmark_mean = np.nanmean(places, 0)
+    box_landmarks = fingerprint.box_landmarks if is_oriented else fingerprint.box_landmarks[:, :0]
+    landmark_mean = np.nanmean(box_landmarks, 0)
     reach = np.maximum(0.5, abs(landmark_mean).max(0, initial=0)) + own.margin * side / size
-    reads_shear = fingerprint.symmetry.undirected and name in ("refine", "fine")
+    reads_shear = fingerprint.symmetry.undirected and row.reads_shear
     network = Network(
         Intensities(own.level, own.interpolation == "linear", side),
-        _trunk(name, own, dim),
+        _trunk(row.name, own, dim),
         standardise=settings.intensity == "relative",
         points=regular_pattern(own.side, np.minimum(reach, _MAX_REACH)),
         step_unit=spread * scored,
         shear_unit=_ELONGATION * turn if reads_shear else np.zeros(0),
         landmark_mean=landmark_mean,
-        landmark_unit=np.hypot(np.nanstd(places, 0), shift),
+        landmark_unit=np.hypot(np.nanstd(box_landmarks, 0), shift),
     )
     stage = Stage(
-        name,
-        space,
+        row.name,
+        row.space,
         network,
         own.keep,
         pool=_POOL_PER_SURVIVOR * own.keep if own.separation else 0,
         separation=own.separation,
         passes=own.passes,
         inherit=own.inherit,
-        chunk=chunk,
+        chunk=row.chunk,
+        knows=row.knows,
     )
     schedule = Schedule(
         math.ceil(own.steps * settings.effort),
@@ -147,10 +154,12 @@ def _course(name: str, space: Space, chunk: int, own: StageSettings, plan: _Plan
         muon=own.optimiser == "muon",
     )
     # The first stages must not lose a rare case; the later ones should know that it is rare.
-    is_early = name in STAGE_NAMES[:3]
+    is_early = row.knows != "pose"
     weights = planning.rarity_weights(sizes) if is_early else np.full(len(sizes), 1 / len(sizes))
-    lesson = ExampleSampling(spread, scored, turns, settings.view_share, own.far_share, weights)
-    return NetworkPlan(stage, network, lesson, schedule)
+    sampling = ExampleSampling(
+        spread, scored, orientations, settings.view_share, own.far_share, weights
+    )
+    return NetworkPlan(stage, network, sampling, schedule)
 
 
 def _trunk(name: str, own: StageSettings, dim: int) -> nn.Module:

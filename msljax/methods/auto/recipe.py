@@ -1,8 +1,8 @@
 """The default method: marginal spaces planned from the training set, and pose corrections."""
 
 import dataclasses
-import math
-from collections.abc import Generator, Mapping, Sequence
+import functools
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -10,16 +10,16 @@ import jax
 from msljax.errors import InputError
 from msljax.imaging import GridPlan
 from msljax.methods import planning
-from msljax.methods.auto.layout import STAGE_NAMES, plan_search
-from msljax.methods.auto.settings import AutoSettings, default_settings
+from msljax.methods.auto.layout import NetworkPlan, plan_search
+from msljax.methods.auto.settings import STAGE_NAMES, AutoSettings, default_settings
 from msljax.methods.fingerprint import Fingerprint
 from msljax.model.detector import Detector
 from msljax.progress import Progress
-from msljax.stages import Shards, Stage, survivors_of, train_network
+from msljax.stages import Candidates, Shards, Stage, StagePlan, train_network, train_stages
 
-# On its own training images a stage is nearly always right, so the next one is also shown
-# runners-up that lie well apart. Those are the mistakes that new images will bring.
-_MINED = 16
+# In mining, a stage keeps at least this many candidates, chosen from a pool of the best so that
+# they lie this share of the diagonal apart. Near-duplicates would teach the next stage nothing new.
+_MINED, _MINING_POOL, _MINING_SEPARATION = 16, 128, 0.15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,44 +63,41 @@ class Auto:
         finished: Sequence[Stage] = (),
     ) -> Generator[Progress, None, Detector]:
         """Trains each stage on the survivors of the one before."""
-        start, courses = plan_search(fingerprint, settings, self.grid_plan(fingerprint, settings))
-        total, done = math.fsum(course.schedule.steps * course.step_cost for course in courses), 0.0
-        parents = [start.repeated(len(cases)) for cases in data.members]
-        stages: list[Stage] = []
-        for stage_key, course in zip(jax.random.split(key, len(courses)), courses, strict=True):
-            stage = course.stage
-            if stages:
-                keep = max(stages[-1].keep, _MINED)
-                mining = dataclasses.replace(
-                    stages[-1], keep=keep, pool=max(keep, 128), separation=0.15
-                )
-                parents = [
-                    jax.device_get(survivors_of(mining, data.load(n), own))
-                    for n, own in enumerate(parents)
-                ]
-            if len(stages) < len(finished):
-                stages.append(finished[len(stages)])
-                done += course.schedule.steps * course.step_cost
-                continue
-            for steps, network in train_network(
-                stage_key,
-                dataclasses.replace(course.network, **self.custom.get(stage.name, {})),
-                stage.space,
-                data=data,
-                parents=parents,
-                lesson=course.lesson,
-                schedule=course.schedule,
-            ):
-                stage = dataclasses.replace(stage, evaluator=network)
-                done += steps * course.step_cost
-                yield Progress(f"{stage.name} stage", done / total)
-            stages.append(stage)
-            yield Progress(f"{stage.name} stage", done / total, finished=stage)
+        start, networks = plan_search(fingerprint, settings, self.grid_plan(fingerprint, settings))
+        shards = range(len(data.members))
+        plans = [
+            StagePlan(functools.partial(self._train, stage_key, plan), shards, plan.cost)
+            for stage_key, plan in zip(jax.random.split(key, len(networks)), networks, strict=True)
+        ]
+        stages = yield from train_stages(plans, start, data, for_mining=_widened, finished=finished)
         return Detector(
             start,
-            tuple(stages),
+            stages,
             settings.cluster_radius,
             fingerprint.symmetry.undirected,
             looks=settings.looks,
             sure_score=settings.sure_score,
         )
+
+    def _train(
+        self, key: jax.Array, plan: NetworkPlan, data: Shards, parents: Sequence[Candidates]
+    ) -> Iterator[Progress]:
+        stage, task, done = plan.stage, f"{plan.stage.name} stage", 0
+        for steps, network in train_network(
+            key,
+            dataclasses.replace(plan.network, **self.custom.get(stage.name, {})),
+            stage.space,
+            data=data,
+            parents=parents,
+            sampling=plan.sampling,
+            schedule=plan.schedule,
+        ):
+            stage, done = dataclasses.replace(stage, evaluator=network), done + steps
+            yield Progress(task, done / plan.schedule.steps)
+        yield Progress(task, 1, finished=stage)
+
+
+def _widened(stage: Stage) -> Stage:
+    keep = max(stage.keep, _MINED)
+    pool = max(keep, _MINING_POOL)
+    return dataclasses.replace(stage, keep=keep, pool=pool, separation=_MINING_SEPARATION)

@@ -142,6 +142,8 @@ class AutoSettings:
     )  # fmt: skip
 
 
+STAGE_NAMES = tuple(f.name for f in dataclasses.fields(AutoSettings) if f.type is StageSettings)
+
 # Volumes are coarser against their objects and come in fewer cases, so errors are wider.
 _IN_3D = {
     "voxels_per_side": 32,

@@ -1,7 +1,7 @@
 """Training the papers' searches: each classifier learns from what the stages before it leave."""
 
 import dataclasses
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -11,17 +11,26 @@ from msljax.errors import InputError
 from msljax.imaging import GridPlan
 from msljax.methods import planning
 from msljax.methods.fingerprint import Fingerprint
-from msljax.methods.marginal import Marginal, start_of
+from msljax.methods.marginal import StageSpace
 from msljax.model.detector import Detector
 from msljax.progress import Progress
-from msljax.stages import Samples, Shards, Stage, TrainingSet, draw_samples, survivors_of
+from msljax.stages import (
+    Candidates,
+    Samples,
+    Shards,
+    Stage,
+    StagePlan,
+    TrainingSet,
+    draw_samples,
+    train_stages,
+)
 
-_MOST_MINED = 4000
+_MOST_MINED = 4000  # candidates for each image, which bounds the time and memory of mining
 
 Learn: TypeAlias = Callable[
-    [jax.Array, Marginal, TrainingSet, Samples], Generator[Progress, None, Stage]
+    [jax.Array, StageSpace, TrainingSet, Samples], Generator[Progress, None, Stage]
 ]
-"""Makes the stage of a space from its samples, reporting the share of that work."""
+"""Trains the stage of one space on its samples, and yields the share of that work that is done."""
 
 
 def fit_stages(
@@ -29,7 +38,7 @@ def fit_stages(
     fingerprint: Fingerprint,
     shards: Shards,
     plan: GridPlan,
-    spaces: Sequence[Marginal],
+    spaces: Sequence[StageSpace],
     learn: Learn,
     settings: Any,
     finished: Sequence[Stage],
@@ -38,43 +47,50 @@ def fit_stages(
 
     Each stage learns from one shard. `settings` are `SearchSettings` with `samples`.
     """
-    start, keys = start_of(fingerprint, plan), jax.random.split(key, 2 * len(spaces))[::-1]
-    stages, data, searched = list(finished), None, 0
-    for number, space in list(enumerate(spaces))[len(finished) :]:
-        if data is None or len(shards.members) > 1:
-            data = None  # frees the memory first
-            data, searched = shards.load(number % len(shards.members)), 0
-            parents = start.repeated(min(settings.samples.mined, len(data.landmarks)))
-        for stage in stages[searched:]:
-            parents = survivors_of(_widened(stage, settings.samples.mining), data, parents)
-        searched = len(stages)
-        samples = draw_samples(
-            keys[2 * number],
-            space.space,
-            data,
-            parents.pose,
-            space.tolerance,
-            positives=settings.samples.positives,
-            negatives=settings.samples.negatives,
-            turn_limit=planning.turn_limit(fingerprint),
-        )
-        if samples.is_positive.all():
-            raise InputError(f"the {space.name} stage has no negatives; use smaller steps")
-        learning = learn(keys[2 * number + 1], space, data, samples)
-        try:
-            while True:
-                progress = next(learning)
-                yield progress._replace(done=(number + progress.done) / len(spaces))
-        except StopIteration as end:
-            stages.append(dataclasses.replace(end.value, inherit=settings.inherit))
-        yield Progress(progress.task, len(stages) / len(spaces), finished=stages[-1])
-    places = np.nanmean(fingerprint.places, 0)
+    start, keys = (
+        planning.start_candidates(fingerprint, plan),
+        jax.random.split(key, 2 * len(spaces))[::-1],
+    )
+    sampling = settings.samples
+
+    def stage_plan(number: int, space: StageSpace) -> StagePlan:
+        shard = number % len(shards.members)
+
+        def train(data: Shards, parents: Sequence[Candidates]) -> Iterator[Progress]:
+            cases = data.load(shard)
+            samples = draw_samples(
+                keys[2 * number],
+                space.space,
+                cases,
+                parents[0].pose,
+                space.tolerance,
+                positives=sampling.positives,
+                negatives=sampling.negatives,
+                rotation_limit=planning.rotation_limit(fingerprint),
+            )
+            if samples.is_positive.all():
+                raise InputError(f"the {space.name} stage has no negatives; use smaller steps")
+            stage = yield from learn(keys[2 * number + 1], space, cases, samples)
+            stage = dataclasses.replace(stage, inherit=settings.inherit, knows=space.knows)
+            yield Progress(f"{space.name} stage", 1, finished=stage)
+
+        return StagePlan(train, [shard])
+
+    stages = yield from train_stages(
+        [stage_plan(number, space) for number, space in enumerate(spaces)],
+        start,
+        shards,
+        for_mining=lambda stage: _widened(stage, sampling.mining),
+        mined_cases=sampling.mined,
+        finished=finished,
+    )
+    landmarks = np.nanmean(fingerprint.box_landmarks, 0)
     return Detector(
-        start, tuple(stages), settings.cluster_radius, fingerprint.symmetry.undirected, places
+        start, stages, settings.cluster_radius, fingerprint.symmetry.undirected, landmarks
     )
 
 
 def _widened(stage: Stage, factor: float) -> Stage:
     keep = max(stage.keep, min(round(stage.keep * factor), _MOST_MINED))
-    sieves = tuple(dataclasses.replace(s, room=max(s.room, keep)) for s in stage.sieves)
+    sieves = tuple(dataclasses.replace(s, capacity=max(s.capacity, keep)) for s in stage.sieves)
     return dataclasses.replace(stage, keep=keep, sieves=sieves)

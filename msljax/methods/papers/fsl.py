@@ -14,7 +14,7 @@ from msljax.geometry import rotations
 from msljax.imaging import GridPlan, RasterPlan
 from msljax.methods import marginal, planning
 from msljax.methods.fingerprint import Fingerprint
-from msljax.methods.marginal import Marginal
+from msljax.methods.marginal import StageSpace
 from msljax.methods.papers.trees import TreeSamples, TreeSettings, fit_trees
 from msljax.methods.settings import overridden, setting
 from msljax.model.detector import Detector
@@ -101,7 +101,9 @@ class Fsl:
         return fit_trees(key, fingerprint, data, plan, spaces, settings, finished)
 
 
-def plan_spaces(fingerprint: Fingerprint, settings: FslSettings, plan: GridPlan) -> list[Marginal]:
+def plan_spaces(
+    fingerprint: Fingerprint, settings: FslSettings, plan: GridPlan
+) -> list[StageSpace]:
     """The four rows of Table 1."""
     sizes = planning.sizes_at_unit_scale(fingerprint, plan)
     lengths = _covering(sizes[:, 0], settings.length_step, settings.counts[3])
@@ -119,11 +121,16 @@ def plan_spaces(fingerprint: Fingerprint, settings: FslSettings, plan: GridPlan)
     def tolerance(share: float) -> Tolerance:
         return Tolerance(*(settings.tolerance * share * steps[1:4]).tolist())
 
+    def neighbours(divisor: int) -> Neighbours:
+        return Neighbours(np.unique(around * steps / divisor, axis=0))
+
+    # Every stage tries whole poses, but the coarse lattice's angles and sizes are too rough to be
+    # held to a part's limits, so the first two stages declare less.
     return [
-        Marginal("coarse", coarse, tolerance(1)),
-        Marginal("bootstrap", Neighbours(np.zeros((1, 5))), tolerance(1)),
-        Marginal("fine1", Neighbours(np.unique(around * steps / 2, axis=0)), tolerance(1 / 2)),
-        Marginal("fine2", Neighbours(np.unique(around * steps / 4, axis=0)), tolerance(1 / 4)),
+        StageSpace("coarse", coarse, tolerance(1), "position"),
+        StageSpace("bootstrap", Neighbours(np.zeros((1, 5))), tolerance(1), "orientation"),
+        StageSpace("fine1", neighbours(2), tolerance(1 / 2), "pose"),
+        StageSpace("fine2", neighbours(4), tolerance(1 / 4), "pose"),
     ]
 
 

@@ -136,20 +136,22 @@ def _learned(
     fingerprint: Fingerprint,
     settings: MsdlSettings,
     key: jax.Array,
-    space: marginal.Marginal,
+    space: marginal.StageSpace,
     data: TrainingSet,
     samples: Samples,
 ) -> Generator[Progress, None, Stage]:
     """One space's cascade, and its main network on the samples that the cascade leaves."""
     own: SpaceChoices = getattr(settings, space.name)
-    variation = marginal.pose_augmentation_of(fingerprint, settings.samples)
+    augmentation = marginal.pose_augmentation_of(fingerprint, settings.samples)
     keys = list(jax.random.split(key, 2 * (settings.cascade + 1)))
     total, done = settings.cascade + 1, 0.0
 
     def train(numbers: np.ndarray, is_main: bool = False) -> Generator[Progress, None, Network]:
         nonlocal done
         network, schedule = _untrained(fingerprint.dim, own, settings, is_main)
-        examples = balanced_examples(keys.pop(), data, samples[numbers], space.tolerance, variation)
+        examples = balanced_examples(
+            keys.pop(), data, samples[numbers], space.tolerance, augmentation
+        )
         task = f"{space.name} {'stage' if is_main else 'cascade'}"
         fitting = fit_network(keys.pop(), network, examples, schedule)
         for steps, network in fitting:
@@ -166,8 +168,8 @@ def _learned(
     done = settings.cascade
     main = yield from train(cascade.survivors, is_main=True)
     sieves = tuple(
-        Sieve(network, max(own.room, own.keep), np.array(floor, np.float32), _chunk(network))
-        for network, floor in zip(cascade.classifiers, cascade.floors, strict=True)
+        Sieve(network, max(own.room, own.keep), np.array(threshold, np.float32), _chunk(network))
+        for network, threshold in zip(cascade.classifiers, cascade.thresholds, strict=True)
     )
     return Stage(space.name, space.space, main, own.keep, chunk=_chunk(main), sieves=sieves)
 

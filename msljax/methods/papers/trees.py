@@ -12,7 +12,7 @@ from msljax.features import Haar, Steerable, haar_pool, regular_pattern, steerab
 from msljax.geometry import mean_side
 from msljax.imaging import GridPlan
 from msljax.imaging.grid import LEVELS
-from msljax.methods import marginal
+from msljax.methods import marginal, planning
 from msljax.methods.fingerprint import Fingerprint
 from msljax.methods.papers.classifier_stages import fit_stages
 from msljax.methods.settings import choice, setting
@@ -25,7 +25,7 @@ from msljax.stages import (
     Sieve,
     Stage,
     TrainingSet,
-    raster_copies,
+    augmented_rasters,
     train_boosted,
 )
 
@@ -84,23 +84,23 @@ def fit_trees(
     fingerprint: Fingerprint,
     data: Shards,
     plan: GridPlan,
-    spaces: Sequence[marginal.Marginal],
+    spaces: Sequence[marginal.StageSpace],
     settings: Any,
     finished: Sequence[Stage],
 ) -> Generator[Progress, None, Detector]:
     """Grows a tree for each space. `settings` has `TreeSettings` under each space's name."""
-    yield Progress("copying images", 0)
-    (copy_key, key), shared = jax.random.split(key), settings.samples
-    variation = marginal.pose_augmentation_of(fingerprint, shared)
-    copies = data._replace(
-        load=lambda number: raster_copies(
-            copy_key, data.load(number), plan, variation, shared.images
+    yield Progress("augmenting images", 0)
+    (augmentation_key, key), shared = jax.random.split(key), settings.samples
+    augmentation = marginal.pose_augmentation_of(fingerprint, shared)
+    augmented = data._replace(
+        load=lambda number: augmented_rasters(
+            augmentation_key, data.load(number), plan, augmentation, shared.images
         )
     )
-    size = np.asarray(marginal.start_of(fingerprint, plan).pose.size[0])
+    size = np.asarray(planning.start_candidates(fingerprint, plan).pose.size[0])
 
     def learn(
-        key: jax.Array, space: marginal.Marginal, rasters: TrainingSet, samples: Samples
+        key: jax.Array, space: marginal.StageSpace, rasters: TrainingSet, samples: Samples
     ) -> Generator[Progress, None, Stage]:
         own: TreeSettings = getattr(settings, space.name)
         growth = Growth(
@@ -109,13 +109,13 @@ def fit_trees(
         for whole in train_boosted(key, _pool(own, size), rasters.grid, samples, growth):
             yield Progress(f"{space.name} stage", len(whole.tree.bias) / own.nodes, whole)
         sieves = tuple(
-            Sieve(top := whole.top(nodes), max(room, own.keep), chunk=_chunk(top))
-            for nodes, room in zip(own.sieve_nodes, own.sieve_rooms, strict=False)
-            if room
+            Sieve(top := whole.top(nodes), max(capacity, own.keep), chunk=_chunk(top))
+            for nodes, capacity in zip(own.sieve_nodes, own.sieve_rooms, strict=False)
+            if capacity
         )
         return Stage(space.name, space.space, whole, own.keep, chunk=_chunk(whole), sieves=sieves)
 
-    fitting = fit_stages(key, fingerprint, copies, plan, spaces, learn, settings, finished)
+    fitting = fit_stages(key, fingerprint, augmented, plan, spaces, learn, settings, finished)
     return (yield from fitting)
 
 

@@ -43,15 +43,19 @@ class Augmentation:
         shift = jnp.stack(shifts, -1) * (self.warp * _pinned(points))
         return points + shift + self._sheared(noise, points)
 
-    def apparent(
-        self, noise: Float[Array, "poses fields knots"], places: Float[Array, "poses n dim"]
+    def warped_position(
+        self, noise: Float[Array, "poses fields knots"], original: Float[Array, "poses n dim"]
     ) -> Float[Array, "poses n dim"]:
         """Where places show in warped samples: the x for which x + shift(x) is the place."""
-        seen = places
+        position = original
         for _ in range(2):
-            shift = (noise[:, None, : places.shape[-1]] * _warp_basis(seen)[:, :, None]).sum(-1)
-            seen = places - shift * self.warp * _pinned(seen) - self._sheared(noise, seen)
-        return seen
+            shift = (noise[:, None, : original.shape[-1]] * _warp_basis(position)[:, :, None]).sum(
+                -1
+            )
+            position = (
+                original - shift * self.warp * _pinned(position) - self._sheared(noise, position)
+            )
+        return position
 
     def _sheared(self, noise: Array, points: Array) -> Array | float:
         if not self.shear:
@@ -60,7 +64,7 @@ class Augmentation:
         upper = jnp.triu(noise[:, -1, : dim * dim].reshape(-1, dim, dim), 1)
         return matmul(points, self.shear * (upper + transpose(upper)))
 
-    def recoloured(
+    def with_contrast(
         self,
         noise: Float[Array, "poses fields knots"],
         points: Float[Array, "points dim"],

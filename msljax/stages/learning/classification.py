@@ -13,9 +13,10 @@ from msljax.geometry.arrays import host_generator
 from msljax.imaging import Grid
 from msljax.stages.candidates import Evaluator
 from msljax.stages.learning import augmentation
-from msljax.stages.learning.examples import EXAMPLES, Examples, TrainingSet
+from msljax.stages.learning.examples import EXAMPLES, Examples
 from msljax.stages.learning.pose_augmentation import PoseAugmentation
 from msljax.stages.learning.samples import Samples, Tolerance
+from msljax.stages.learning.training_set import TrainingSet
 
 _SCORED_AT_ONCE = 256
 
@@ -25,7 +26,7 @@ def balanced_examples(
     data: TrainingSet,
     samples: Samples,
     tolerance: Tolerance,
-    variation: PoseAugmentation,
+    pose_augmentation: PoseAugmentation,
 ) -> Iterator[tuple[Grid, Examples]]:
     """Endless sets of examples for `fit_network`, half of them positive.
 
@@ -38,10 +39,10 @@ def balanced_examples(
     mirror = np.where(np.arange(dim) == data.symmetry.mirror, -1, 1)
     for numbers in balanced_batches(rng, np.asarray(samples.is_positive), EXAMPLES):
         drawn = samples[numbers]
-        pose, lying = drawn.pose, np.asarray(truth.rotation)[drawn.case]
-        rotation, factors = variation.draw(rng, lying)
+        pose, true_rotation = drawn.pose, np.asarray(truth.rotation)[drawn.case]
+        rotation, factors = pose_augmentation.draw(rng, true_rotation)
         if np.isinf(tolerance.angle):
-            turned = lying @ rotation.swapaxes(1, 2) @ pose.rotation
+            turned = true_rotation @ rotation.swapaxes(1, 2) @ pose.rotation
             pose = dataclasses.replace(pose, rotation=turned)
         if np.isinf(tolerance.size):
             pose = dataclasses.replace(pose, size=pose.size / factors)
@@ -55,7 +56,7 @@ def balanced_examples(
                     label=drawn.is_positive.astype(np.float32),
                     correctable=np.zeros(EXAMPLES, bool),
                     step=np.zeros((EXAMPLES, 0)),
-                    places=np.zeros((EXAMPLES, 0, dim)),
+                    box_landmarks=np.zeros((EXAMPLES, 0, dim)),
                     # Drawing fresh noise would take as long as a sparse network's steps.
                     noise=np.roll(noise, rng.integers(noise.size)),
                 )

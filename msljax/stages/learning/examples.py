@@ -1,20 +1,18 @@
 """Choosing the poses that a stage trains on, and their targets, on the device."""
 
-import dataclasses
 import functools
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jaxtyping import Bool, Float, Int
 
 from msljax.geometry import Array, Pose, join_step, mirror_signs, relabelled_like, rotations
 from msljax.geometry.arrays import matmul, transpose
 from msljax.imaging import Grid
 from msljax.stages.learning import augmentation
+from msljax.stages.learning.training_set import TrainingSet
 from msljax.stages.spaces import Space
 
 EXAMPLES = 8192
@@ -27,43 +25,6 @@ _ZOOM_SHARE = 0.5  # of the variance of the size errors is common to all sides
 _HYPOTHESIS_JITTER = 0.5  # in spreads
 _RIGHT, _RIGHT_BLUR = 1.8, 0.33  # in spreads: where the label falls from 1 to 0, and how gently
 _CORRECTABLE = 2.2  # in spreads: farther poses are only scored
-
-
-@dataclasses.dataclass(frozen=True)
-class Symmetry:
-    """What leaves an example valid.
-
-    Attributes:
-      undirected: any relabelling of the box's axes.
-      mirror: mirroring across this box axis.
-      swaps: for each landmark, the one that it becomes in the mirror.
-    """
-
-    undirected: bool = False
-    mirror: int | None = None
-    swaps: tuple[int, ...] = ()
-
-
-@struct.dataclass(eq=False)
-class TrainingSet:
-    """Working grids and their labels, in the working frame. Unlabelled landmarks are NaN."""
-
-    grid: Grid
-    pose: Pose
-    landmarks: Float[Array, "cases landmarks dim"]
-    symmetry: Symmetry = struct.field(pytree_node=False)
-
-
-class Shards(NamedTuple):
-    """A training set in equal parts that each fit into memory. Usually there is one.
-
-    Attributes:
-      members: the numbers of each part's cases.
-      load: puts the part of this number on the device.
-    """
-
-    members: Sequence[np.ndarray]
-    load: Callable[[int], TrainingSet]
 
 
 class ExampleSampling(NamedTuple):
@@ -95,9 +56,9 @@ class Examples(NamedTuple):
       pose: the hypothesis.
       flip: -1 on the box axis across which it is seen mirrored, else 1.
       label: near 1 if it is near enough to the truth to be corrected, else near 0.
-      correctable: whether `step` and `places` are to be learned.
+      correctable: whether `step` and `box_landmarks` are to be learned.
       step: to the truth, as seen.
-      places: the landmarks in its box frame, as seen.
+      box_landmarks: the landmarks in its box frame, as seen.
       noise: standard normal numbers for `augmentation`.
     """
 
@@ -107,7 +68,7 @@ class Examples(NamedTuple):
     label: Float[Array, " poses"]
     correctable: Bool[Array, " poses"]
     step: Float[Array, "poses parameters"]
-    places: Float[Array, "poses landmarks dim"]
+    box_landmarks: Float[Array, "poses landmarks dim"]
     noise: Float[Array, "poses fields knots"]
 
 
@@ -133,7 +94,7 @@ def draw_examples(
     key: jax.Array,
     number: int,
     data: TrainingSet,
-    lesson: ExampleSampling,
+    sampling: ExampleSampling,
     hypotheses: Pose,
     count: int = EXAMPLES,
 ) -> Examples:
@@ -141,23 +102,25 @@ def draw_examples(
     dim, symmetry = data.pose.dim, data.symmetry
     noise_shape = augmentation.noise_shape(dim)
     # One draw serves everything, since each call of the generator is slow to compile.
-    widths = np.cumsum([8, lesson.spread.size + 1, np.prod(noise_shape)])
+    widths = np.cumsum([8, sampling.spread.size + 1, np.prod(noise_shape)])
     uniform = jax.random.uniform(jax.random.fold_in(key, number), (count, widths[-1]), minval=1e-6)
     chances, error, noise = jnp.split(uniform, widths[:-1], axis=1)
     case, pick, far, error_scale, half_turn, view, turned, mirrored = chances.T
 
-    case = jnp.searchsorted(jnp.cumsum(lesson.weights)[:-1], case)
+    case = jnp.searchsorted(jnp.cumsum(sampling.weights)[:-1], case)
     truth, hypothesis = data.pose[case], hypotheses[case, _index(pick, _HYPOTHESES_PER_CASE)]
-    is_far = (far < lesson.far_share)[:, None]
+    is_far = (far < sampling.far_share)[:, None]
     rotation = truth.rotation
     if symmetry.undirected:
         half_turns = jnp.asarray(rotations.half_turns(dim))
         rotation = matmul(rotation, half_turns[_index(half_turn, len(half_turns))])
-    is_oriented = lesson.scored[dim]
+    is_oriented = sampling.scored[dim]
     rotation = jnp.where(is_far[..., None] | ~is_oriented, hypothesis.rotation, rotation)
     # Turning the pattern by R_truth · viewᵀ shows the object as if it lay under that view.
-    world_turn = matmul(truth.rotation, transpose(lesson.views[_index(view, len(lesson.views))]))
-    is_turned = (turned < lesson.view_share)[:, None, None] & ~is_oriented
+    world_turn = matmul(
+        truth.rotation, transpose(sampling.views[_index(view, len(sampling.views))])
+    )
+    is_turned = (turned < sampling.view_share)[:, None, None] & ~is_oriented
     low, high = _ERROR_SCALES
     scale = jnp.where(is_far, _HYPOTHESIS_JITTER, low + (high - low) * error_scale[:, None] ** 2)
     error = _normal(error)
@@ -167,20 +130,20 @@ def draw_examples(
         jnp.where(is_far, hypothesis.center, truth.center),
         jnp.where(is_turned, matmul(world_turn, rotation), rotation),
         jnp.where(is_far, hypothesis.size, truth.size),
-    ).moved(jnp.where(is_stretch, zoomed, error[:, :-1]) * lesson.spread * scale)
+    ).moved(jnp.where(is_stretch, zoomed, error[:, :-1]) * sampling.spread * scale)
 
     step = poses.step_to(relabelled_like(truth, poses) if symmetry.undirected else truth)
-    places, flip = poses.to_box(data.landmarks[case]), jnp.ones((count, dim))
+    box_landmarks, flip = poses.to_box(data.landmarks[case]), jnp.ones((count, dim))
     if symmetry.mirror is not None:
         is_mirrored = mirrored[:, None] < 0.5
         signs = jnp.where(is_mirrored, mirror_signs(dim, symmetry.mirror), 1)
         step, flip = step * signs, signs[:, :dim]
-        swapped = places[:, np.array(symmetry.swaps, int)]
-        places = jnp.where(is_mirrored[..., None], swapped, places) * flip[:, None]
-    distance = jnp.sqrt(jnp.mean((step / lesson.spread) ** 2, -1, where=lesson.scored))
+        swapped = box_landmarks[:, np.array(symmetry.swaps, int)]
+        box_landmarks = jnp.where(is_mirrored[..., None], swapped, box_landmarks) * flip[:, None]
+    distance = jnp.sqrt(jnp.mean((step / sampling.spread) ** 2, -1, where=sampling.scored))
     label = jax.nn.sigmoid((_RIGHT - distance) / _RIGHT_BLUR)
     noise = _normal(noise).reshape(count, *noise_shape)
-    return Examples(case, poses, flip, label, distance < _CORRECTABLE, step, places, noise)
+    return Examples(case, poses, flip, label, distance < _CORRECTABLE, step, box_landmarks, noise)
 
 
 def _index(chance: jax.Array, count: int | jax.Array) -> jax.Array:

@@ -29,13 +29,13 @@ class PoseAugmentation:
     view_share: float
 
     def draw(
-        self, rng: np.random.Generator, lying: Float[np.ndarray, "objects dim dim"]
+        self, rng: np.random.Generator, true_rotation: Float[np.ndarray, "objects dim dim"]
     ) -> tuple[Float[np.ndarray, "objects dim dim"], Float[np.ndarray, "objects dim"]]:
         """For objects with these orientations, new ones, and a factor for each side."""
-        count, dim = lying.shape[:2]
+        count, dim = true_rotation.shape[:2]
         views = self.views[rng.integers(len(self.views), size=count)]
         is_turned = rng.uniform(size=(count, 1, 1)) < self.view_share
         turn = rotations.from_vector(self.turn * rng.uniform(-1, 1, (count, len(self.turn))))
         noise = rng.normal(size=(count, dim + 1)).clip(-2, 2)
         factors = np.exp(self.zoom * noise[:, :1] + self.stretch * noise[:, 1:])
-        return np.where(is_turned, views, lying @ turn), factors
+        return np.where(is_turned, views, true_rotation @ turn), factors

@@ -12,7 +12,8 @@ from jaxtyping import Bool, Float, Int
 
 from msljax.geometry import Array, Pose, relabelled_like, rotations
 from msljax.geometry.arrays import matmul, norm
-from msljax.stages.learning.examples import TrainingSet, hypotheses_of
+from msljax.stages.learning.examples import hypotheses_of
+from msljax.stages.learning.training_set import TrainingSet
 from msljax.stages.spaces import Space
 
 
@@ -72,7 +73,7 @@ def draw_samples(
     *,
     positives: int,
     negatives: int,
-    turn_limit: Float[np.ndarray, " freedom"] | float = np.inf,
+    rotation_limit: Float[np.ndarray, " freedom"] | float = np.inf,
 ) -> Samples:
     """Samples on the host, each class in the order of its cases.
 
@@ -84,26 +85,20 @@ def draw_samples(
       tolerance: what is positive and negative.
       positives: about this many are drawn evenly within the tolerance of every case's truth.
       negatives: up to about this many are spread evenly over the hypotheses.
-      turn_limit: positives turn no farther than this about each box axis.
+      rotation_limit: positives turn no farther than this about each box axis.
     """
     mined, cases = len(parents.center), len(data.landmarks)
     each = -(-negatives // mined)
-    if isinstance(count := _static_count(space, data, parents), int):
+    if isinstance(count := space.count(data.grid[0], parents[0]), int):
         each = min(each, count)
     poses = hypotheses_of(space, data.grid, parents, each)
     is_far = np.asarray(_distances(poses, data, tolerance) > 2)
     far = jax.device_get(poses)[is_far]
-    near = _near(key, data, poses[0, 0], tolerance, turn_limit, -(-positives // cases))
+    near = _near(key, data, poses[0, 0], tolerance, rotation_limit, -(-positives // cases))
     near = jax.tree.map(lambda leaf: np.reshape(leaf, (-1, *leaf.shape[2:])), jax.device_get(near))
     case = np.concatenate([is_far.nonzero()[0], np.arange(cases).repeat(len(near.size) // cases)])
     pose = jax.tree.map(lambda *leaves: np.concatenate(leaves), far, near)
     return Samples(case.astype(np.int32), pose, np.arange(len(case)) >= len(far.size))
-
-
-def _static_count(space: Space, data: TrainingSet, parents: Pose) -> int | None:
-    found = []
-    jax.eval_shape(lambda g, p: found.append(space.count(g[0], p[0])), data.grid, parents)
-    return found[0] if isinstance(found[0], int) else None
 
 
 @jax.jit
@@ -123,7 +118,7 @@ def _near(
     data: TrainingSet,
     usual: Pose,
     tolerance: Tolerance,
-    turn_limit: Array,
+    rotation_limit: Array,
     count: int,
 ) -> Pose:
     """Parameters outside the space are those of `usual`, a hypothesis on the first case."""
@@ -131,7 +126,7 @@ def _near(
     shape = len(scale), count, 2 * dim + rotations.freedom(dim) + 1
     draws = jax.random.uniform(key, shape, minval=-1)
     shift, stretch, turn = draws[..., :dim], draws[..., dim : 2 * dim], draws[..., 2 * dim : -1]
-    turn *= jnp.minimum(tolerance.angle, turn_limit)
+    turn *= jnp.minimum(tolerance.angle, rotation_limit)
     turn *= jnp.minimum(tolerance.angle / norm(turn), 1)[..., None]
     rotation = matmul(truth.rotation, rotations.from_vector(turn))
     if data.symmetry.undirected:

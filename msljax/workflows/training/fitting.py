@@ -17,7 +17,7 @@ from msljax.methods import Fingerprint, Recipe
 from msljax.methods.part_boxes import part_boxes, part_fingerprint
 from msljax.methods.settings import overridden
 from msljax.model import Detector, Model, Part, PartModel, Template
-from msljax.model.parts import places_of
+from msljax.model.parts import centers_in_box
 from msljax.progress import Progress
 from msljax.rankboost import train_aggregation
 from msljax.stages import Candidates
@@ -85,7 +85,7 @@ class Fitter:
             own_key, own_cases = jax.random.fold_in(key, number), [cases[i] for i in used]
             plan, detector, *_ = self.fit(own_key, own_cases, own, f"part {number + 1}")
             steps = np.asarray(fingerprint.pose[used].step_to(own.pose))
-            parts.append(Part.seen_at(steps, declared[number], plan, detector))
+            parts.append(Part.from_steps(steps, declared[number], plan, detector))
         return parts
 
 
@@ -97,7 +97,7 @@ def fit_ranker(
     (boxes, *others), origins = jax.tree.map(lambda *leaves: np.stack(leaves), *found)
     truth = dataclasses.replace(truth, center=truth.center - origins)
     return jax.device_put(
-        PartModel(tuple(parts), train_aggregation(boxes, others, places_of(parts), truth))
+        PartModel(tuple(parts), train_aggregation(boxes, others, centers_in_box(parts), truth))
     )
 
 

@@ -13,15 +13,19 @@ from jaxtyping import Float
 from msljax.geometry import Pose
 from msljax.geometry.arrays import host_generator
 from msljax.imaging import Grid, GridPlan, concatenate, rasterised
-from msljax.stages.learning.examples import TrainingSet
 from msljax.stages.learning.pose_augmentation import PoseAugmentation
+from msljax.stages.learning.training_set import TrainingSet
 
 _MAX_BYTES = 1_600_000_000  # joining the rasters and moving them to a device takes twice as much
 _CASES_AT_ONCE = 32
 
 
-def raster_copies(
-    key: jax.Array, data: TrainingSet, plan: GridPlan, variation: PoseAugmentation, count: int
+def augmented_rasters(
+    key: jax.Array,
+    data: TrainingSet,
+    plan: GridPlan,
+    pose_augmentation: PoseAugmentation,
+    count: int,
 ) -> TrainingSet:
     """The rasters of all cases as they are, then of rounds of copies, without landmarks.
 
@@ -48,8 +52,8 @@ def raster_copies(
         poses, size = [data.pose[: len(grids)]], _bytes(grids)
         while len(grids) < count and _bytes(grids) + size < _MAX_BYTES:
             mirror = data.symmetry.mirror if len(poses) % 2 else None
-            transforms, pose = _varied(rng, data.pose, variation, mirror)
-            gammas = np.exp(variation.gamma * rng.normal(size=cases))
+            transforms, pose = _varied(rng, data.pose, pose_augmentation, mirror)
+            gammas = np.exp(pose_augmentation.gamma * rng.normal(size=cases))
             grids += pool.map(raster, range(cases), transforms, gammas)
             poses, size = [*poses, pose], _bytes(grids[-cases:])
     pose = jax.tree.map(lambda *leaves: np.concatenate(leaves), *poses)
@@ -62,10 +66,10 @@ def raster_copies(
 
 
 def _varied(
-    rng: np.random.Generator, pose: Pose, variation: PoseAugmentation, mirror: int | None
+    rng: np.random.Generator, pose: Pose, pose_augmentation: PoseAugmentation, mirror: int | None
 ) -> tuple[Float[np.ndarray, "cases dim dim"], Pose]:
     """A linear map for each case, and the box that it leads to."""
-    rotation, factors = variation.draw(rng, np.asarray(pose.rotation))
+    rotation, factors = pose_augmentation.draw(rng, np.asarray(pose.rotation))
     signs = np.where(np.arange(pose.dim) == mirror, -1, 1)
     transforms = (rotation * (factors * signs)[:, None]) @ pose.rotation.swapaxes(1, 2)
     return transforms, Pose(

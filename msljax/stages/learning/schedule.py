@@ -1,0 +1,102 @@
+"""How long a network is trained, and with which optimiser."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import traverse_util
+
+from msljax.classifiers.sparsity import FIRST_KERNEL
+from msljax.stages.learning.augmentation import Augmentation
+
+_WARM_UP_STEPS = 20
+_ADAM_B2 = 0.98
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """How a network is optimised, with AdamW under a cosine decay.
+
+    Attributes:
+      steps: in all.
+      batch: examples in each step.
+      learning_rate: the peak.
+      weight_decay: AdamW's.
+      augmentation: the random changes to each example.
+      points: how many pattern points a `SparseMLP` ends with; 0 keeps all.
+      pruning_share: the share of the steps by which pruning is done. Those steps sample the whole
+        pattern and so cost the most.
+      pruning_rounds: each drops the same proportion of the remaining points.
+      vote_weight: of each cell's own likelihood beside the pooled error. It keeps cells useful on
+        their own, and teaches them their precision.
+      pruning: "points", or "filter", in which each filter keeps `points` weights of its own.
+      fan_in: if not 0, the first layer's rate is multiplied by the root of this over the number
+        of a filter's weights. Thousands of them, moving together, would saturate a sigmoid.
+      muon: the hidden layers' matrices take orthogonalised steps (Muon), not AdamW's.
+    """
+
+    steps: int
+    batch: int
+    learning_rate: float
+    weight_decay: float = 0.1
+    augmentation: Augmentation = dataclasses.field(default_factory=Augmentation)
+    points: int = 0
+    pruning_share: float = 0.15
+    pruning_rounds: int = 4
+    vote_weight: float = 0.5
+    pruning: str = "points"
+    fan_in: int = 0
+    muon: bool = False
+
+
+def optimiser_for(
+    schedule: Schedule, masks: Any, start: jax.Array | int = 0
+) -> optax.GradientTransformation:
+    """The optimiser for the steps from `start` on, of a network that is pruned to these masks.
+
+    Each pruning round has a new optimiser, which warms up again while the cosine decay goes on.
+    """
+    decay = optax.cosine_decay_schedule(schedule.learning_rate, schedule.steps)
+
+    def rate(count: Any) -> jax.Array:
+        return decay(start + count) * jnp.minimum((count + 1) / _WARM_UP_STEPS, 1)
+
+    def scaled_by_fan_in(updates: Any, _: Any) -> Any:
+        fan_in = traverse_util.flatten_dict(masks, sep="/")[FIRST_KERNEL].sum(0)
+        flat = traverse_util.flatten_dict(updates, sep="/")
+        flat[FIRST_KERNEL] *= (schedule.fan_in / fan_in) ** 0.5
+        return traverse_util.unflatten_dict(flat, sep="/")
+
+    return optax.chain(
+        optax.clip_by_global_norm(1.0),
+        _at_unit_rate(schedule),
+        optax.stateless(scaled_by_fan_in) if schedule.fan_in else optax.identity(),
+        optax.scale_by_schedule(rate),
+    )
+
+
+def _at_unit_rate(schedule: Schedule) -> optax.GradientTransformation:
+    """AdamW or Muon with a learning rate of 1."""
+    decay = schedule.weight_decay
+    if not schedule.muon:
+        return optax.adamw(1.0, b2=_ADAM_B2, weight_decay=decay)
+
+    def matrices(params: optax.Params) -> Any:
+        def axes(path: Any, leaf: Any) -> Any:
+            is_matrix = path[-1].key == "kernel" and getattr(leaf, "ndim", 0) == 2
+            return optax.contrib.MuonDimensionNumbers() if is_matrix else None
+
+        return jax.tree.map_with_path(axes, params, is_leaf=lambda x: not isinstance(x, dict))
+
+    return optax.contrib.muon(
+        1.0,
+        ns_steps=4,
+        beta=0.9,
+        weight_decay=decay,
+        adam_b2=_ADAM_B2,
+        adam_weight_decay=decay,
+        muon_weight_dimension_numbers=matrices,
+        consistent_rms=0.3,
+    )
