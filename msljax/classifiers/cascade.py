@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 C = TypeVar("C")
 P = TypeVar("P")
 
-_ROUNDING = 1e-3  # a score differs by less than this between batches and between backends
+_ROUNDING = 1e-3  # A score differs by less than this between batches and between backends.
 
 
 class Cascade(NamedTuple, Generic[C]):
@@ -28,17 +28,18 @@ def train_cascade(
     most: int,
     least_cut: float = 0.1,
 ) -> Generator[P, None, Cascade[C]]:
-    """Adds classifiers until the samples are balanced, or stop shrinking.
+    """Adds classifiers until the remaining samples are balanced, or their number stops falling.
 
-    Each one's threshold is the highest that keeps every positive, and half as many negatives for
-    the next classifier to learn from.
+    Each threshold is the highest that passes every positive and at least half as many negatives,
+    which the next classifier needs to learn from.
 
     Args:
       train: trains a classifier on the samples with these numbers. What it yields is passed on.
-      score: its scores for the samples with these numbers.
+      score: gives a classifier's scores for the samples with these numbers.
       is_positive: each sample's class.
       most: the greatest number of classifiers.
-      least_cut: one that rejects a smaller share of the negatives is the last.
+      least_cut: the cascade ends after a classifier that rejects less than this share of the
+        negatives.
     """
     cascade: Cascade[C] = Cascade([], [], np.arange(len(is_positive)))
     while len(cascade.thresholds) < most:
@@ -63,7 +64,10 @@ def train_cascade(
 def balanced_batches(
     rng: np.random.Generator, is_positive: Bool[np.ndarray, " samples"], size: int
 ) -> Iterator[Int[np.ndarray, " size"]]:
-    """Sample numbers, of each class by turns: the positives in epochs, the negatives at random."""
+    """Yields batches of sample numbers in which positives and negatives alternate.
+
+    The positives are drawn in epochs, and the negatives at random with replacement.
+    """
     positives, negatives = np.flatnonzero(is_positive), np.flatnonzero(~is_positive)
     waiting = positives[:0]
     while True:

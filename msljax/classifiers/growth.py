@@ -24,15 +24,15 @@ _CUTS = 16
 
 @dataclasses.dataclass(frozen=True)
 class Growth:
-    """How a tree grows.
+    """The limits on a tree and on the work for each node.
 
     Attributes:
-      nodes: at most.
-      stumps: in each node but the root.
-      root_stumps: in the root, which every hypothesis pays for.
-      samples: a node boosts on this many, drawn by weight from those that reach it, half from each
-        class. That bounds time and memory however many samples there are.
-      features: and on this many features, drawn from the pool.
+      nodes: the largest number of nodes.
+      stumps: the number of stumps in each node but the root.
+      root_stumps: the number of stumps in the root, which is evaluated for every hypothesis.
+      samples: the number of samples that a node is boosted on. They are drawn by weight from those
+        that reach it, half from each class, which bounds time and memory.
+      features: the number of features that a node chooses from, drawn from the pool.
       least: a leaf with less weight than this in either class is not split.
       softness: see `Tree`.
     """
@@ -71,7 +71,7 @@ def grow_tree(
     1 - q. The feature matrix is never held: `values` is asked for pieces of two fixed shapes.
 
     Args:
-      key: decides the draws.
+      key: the PRNG key.
       values: computes features of samples.
       is_positive: each sample's class.
       pool: how many features there are.
@@ -99,7 +99,7 @@ def grow_tree(
             goes = chance >= 0.5 - growth.softness
             weights = here.weights * np.where(chance > 0.5 + growth.softness, 1, chance)
             new = leaf(number, side, here.samples[goes], weights[goes])
-            # One sample of each class in the parent's proportion keeps a share from 0 and 1.
+            # A pseudo-count of 1, split in the parent's proportion, keeps the share off 0 and 1.
             share[number, side] = (new.totals[1] + here.totals[1] / here.totals.sum()) / (
                 new.totals.sum() + 1
             )

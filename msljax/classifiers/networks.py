@@ -1,7 +1,8 @@
-"""Flax networks. A *trunk* embeds a pose's samples, and `Predictor` reads the answers off that.
+"""Flax networks. A *trunk* embeds a pose's samples, and `Predictor` adds the output layer.
 
-A trunk is any module from `[poses, points(, channels)]` to `[poses, width]`, or to
-`[poses, cells, width]` if it has several cells that each vote on their own.
+A trunk is any module from `[poses, points(, channels)]` to `[poses, width]`. It may instead return
+`[poses, cells, width]`. Each *cell*, such as a local patch, then makes a prediction of its own,
+called its *vote*, and the votes are pooled.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -17,8 +18,8 @@ from msljax.geometry import Array
 Variables: TypeAlias = dict[str, Any]
 """Flax variables: `params`, and `masks` of the same structure. A true mask entry means kept."""
 
-_VARIANCE_FLOOR = 1e-4  # (1% of the intensity range)²: flat regions are not blown up to noise
-_MAX_LOG_PRECISION = 20.0  # keeps the weights within float32
+_VARIANCE_FLOOR = 1e-4  # (1% of the intensity range)². It keeps flat regions flat.
+_MAX_LOG_PRECISION = 20.0  # This keeps the pooling weights within the range of float32.
 
 # A sigmoid's output is centred and given unit slope. The next layer can absorb both, so the
 # networks are the same, but deep ones train far faster.
@@ -61,16 +62,17 @@ class SparseMLP(nn.Module):
 class LocalPatches(nn.Module):
     """One small MLP, shared by the overlapping patches of a regular pattern.
 
-    A patch is too small to tell which training image it comes from, so this trunk has to learn
-    what edges mean where a fully connected one can learn the cases by heart.
+    A fully connected network can memorise a few hundred training images. A patch is too small to
+    identify its image, so this trunk has to learn local appearance, and generalises better.
 
     Attributes:
       shape: the pattern's points along each axis.
       patch: a patch's points along each axis.
       stride: the distance between patches, in points.
-      widths: the shared layers. Each patch has its own gain and bias, so it knows its place.
-      joint: further layers over all patches together, which leave one cell. They see the whole
-        object and so correct larger errors at once, but can tell the cases apart again.
+      widths: the widths of the shared layers. Each patch has its own gain and bias in them, so its
+        output can depend on its position.
+      joint: the widths of further layers over all patches together, which leave one cell. They see
+        the whole object and so correct larger errors, but can overfit again.
     """
 
     shape: tuple[int, ...]
@@ -89,10 +91,10 @@ class LocalPatches(nn.Module):
         windows = np.lib.stride_tricks.sliding_window_view(numbers, (self.patch,) * dim)
         cells = windows[(slice(None, None, self.stride),) * dim].reshape(-1, self.patch**dim)
         x = samples[:, cells].reshape(len(samples), len(cells), -1)
-        place = nn.initializers.normal(0.3)
+        initialiser = nn.initializers.normal(0.3)
         for index, width in enumerate(self.widths):
-            gain = self.param(f"gain_{index}", place, (len(cells), width))
-            bias = self.param(f"bias_{index}", place, (len(cells), width))
+            gain = self.param(f"gain_{index}", initialiser, (len(cells), width))
+            bias = self.param(f"bias_{index}", initialiser, (len(cells), width))
             shared = nn.Dense(width, use_bias=False, name=f"layer_{index}")
             x = nn.relu(shared(x) * (1 + gain) + bias)
         for index, width in enumerate(self.joint):
@@ -101,7 +103,7 @@ class LocalPatches(nn.Module):
 
 
 class Votes(NamedTuple):
-    """What each cell says: a logit, and a Laplace distribution for each regressed value."""
+    """Each cell's prediction: a logit, and a Laplace distribution for each regressed value."""
 
     logit: Float[jax.Array, "poses cells"]
     value: Float[jax.Array, "poses cells outputs"]

@@ -1,7 +1,8 @@
 """Threshold-enforced sparsity (2015 paper, Algorithm 1), for any Flax MLP.
 
-The paper prunes each filter on its own, which leaves nearly every input in use by some filter.
-Dropping a sampling point for all filters together is what saves its sampling.
+A *filter* is the weights of one unit in the first layer. The paper prunes each filter on its own,
+which leaves nearly every input in use by some filter. Time is saved only when a sampling point is
+dropped from all filters together, since it then need not be sampled.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -87,7 +88,7 @@ def prune_filters(variables: Variables, keep: int, layer: str = FIRST_KERNEL) ->
 def prune_points(
     variables: Variables, points: int, keep: int, layer: str = FIRST_KERNEL
 ) -> Variables:
-    """The same for the `keep` points with the largest weights over all filters. Host only."""
+    """Keeps the `keep` points with the largest weights over all filters. Host only."""
     kernel, mask = _layer(variables, layer)
     strength = np.linalg.norm((kernel * mask).reshape(points, -1), axis=1)
     kept = np.isin(np.arange(points), np.argsort(-strength, kind="stable")[:keep])
@@ -121,7 +122,7 @@ def _with_layer(variables: Variables, layer: str, kernel: Array, mask: Array) ->
 
 
 def _renormalised(variables: Variables, layer: str, mask: np.ndarray) -> Variables:
-    """Line 5: under the new mask, each filter has the L1 norm that it had."""
+    """Applies the new mask and restores each filter's L1 norm (line 5 of Algorithm 1)."""
     kernel = _layer(variables, layer)[0]
     gain = abs(kernel).sum(0) / np.maximum(abs(kernel * mask).sum(0), 1e-12)
     return _with_layer(variables, layer, kernel * mask * gain, mask)

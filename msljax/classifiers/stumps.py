@@ -49,11 +49,11 @@ def adaboost(
     Args:
       values: the features of the samples, which start with equal weights.
       is_positive: their classes.
-      thresholds: those to try for each feature, in rising order.
-      rounds: how many stumps.
+      thresholds: the thresholds to try for each feature, in rising order.
+      rounds: the number of stumps.
       shortlist: a round tries thresholds only on this many features: those that correlate best
         with the class under its weights. That costs one pass over `values`, not one for each cut.
-      used: stop after this many rounds, without compiling anew. Later stumps have no weight.
+      used: stops after this many rounds, without a new compilation. Later stumps have weight 0.
     """
     rows, thresholds = jnp.asarray(values).T, jnp.asarray(thresholds)
     low, high = thresholds[:, :1], thresholds[:, -1:]
@@ -74,14 +74,14 @@ def adaboost(
         sides = jnp.stack([jnp.maximum(totals - above, 0), above], 1) + smoothing
         best = jnp.sqrt(sides[..., 0] * sides[..., 1]).sum(1).argmin()
         feature, cut = tried[best // thresholds.shape[1]], best % thresholds.shape[1]
-        below_says, above_says = jnp.log(sides[best, :, 0] / sides[best, :, 1]) / 2
+        output_below, output_above = jnp.log(sides[best, :, 0] / sides[best, :, 1]) / 2
 
         threshold = thresholds[feature, cut]
-        return margin + jnp.where(rows[feature] > threshold, above_says, below_says), Stumps(
+        return margin + jnp.where(rows[feature] > threshold, output_above, output_below), Stumps(
             jnp.asarray(stumps.feature).at[number].set(feature),
             jnp.asarray(stumps.threshold).at[number].set(threshold),
-            jnp.asarray(stumps.weight).at[number].set(above_says - below_says),
-            stumps.bias + below_says,
+            jnp.asarray(stumps.weight).at[number].set(output_above - output_below),
+            stumps.bias + output_below,
         )
 
     none = Stumps(jnp.zeros(rounds, jnp.int32), jnp.zeros(rounds), jnp.zeros(rounds), jnp.zeros(()))

@@ -11,15 +11,17 @@ from msljax.geometry import Array
 
 @struct.dataclass(eq=False)
 class Tree:
-    """Each node is an AdaBoost sum H, and q = 1 / (1 + exp(-2H)) leans left (0) or right (1).
+    """A binary tree whose nodes are AdaBoost classifiers.
+
+    A node's sum H gives q = 1 / (1 + exp(-2H)), the probability of going to its right child.
 
     Attributes:
-      threshold: of each stump. A node's stumps follow those of the node before.
+      threshold: each stump's threshold. The stumps are ordered by node.
       weight: what each stump adds to each node's H when its feature is above the threshold.
-      bias: each node's H without any.
-      share: of positives among the training samples that went to each side of each node.
-      children: each node's left and right child, which come after it; 0 is none.
-      softness: ε. Where q is farther than this from ½, it is decisive.
+      bias: each node's H when no feature is above its threshold.
+      share: the share of positives among the training samples on each side of each node.
+      children: the indices of each node's left and right child, or 0 where there is none.
+      softness: the paper's ε. Where q is farther than this from ½, only one child is followed.
     """
 
     threshold: Float[Array, " stumps"]
@@ -30,9 +32,9 @@ class Tree:
     softness: float = struct.field(pytree_node=False)
 
     def __call__(self, values: Float[Array, "samples stumps"]) -> Float[jax.Array, " samples"]:
-        """The posterior q·p_right + (1 - q)·p_left, given each stump's feature.
+        """The posterior q·p_right + (1 - q)·p_left, given the value of each stump's feature.
 
-        Where q is decisive, the unlikely child's p is replaced by its share of positives.
+        For a child that is not followed, p is the share of positives on that side.
         """
         outputs = (self.threshold[:, None] < values.T).astype(jnp.float32)
         sums = jnp.matmul(self.weight, outputs, precision="highest") + self.bias[:, None]

@@ -19,7 +19,7 @@ from msljax.imaging.grid import WHITE, gather, unfused
 class Haar:
     """A set of features. Each is a weighted sum of the mean intensities in equal, adjacent cells.
 
-    A pose moves and stretches the cells, which are then rounded to whole voxels. They lie on the
+    A pose translates and scales the cells, which are then rounded to whole voxels. They lie on the
     axes of the raster's integral image whose angle is nearest to the pose's; a raster with only
     one ignores the orientation. Outside the image, intensities are 0.
 
@@ -27,7 +27,7 @@ class Haar:
       corner: where the first cell begins, in the box frame.
       cell: a cell's sides, in the box frame.
       taps: the corners at which the integral image is read, in cells from `corner`.
-      weights: what each of those is multiplied by.
+      weights: the factor by which the value at each tap is multiplied.
     """
 
     corner: Float[Array, "features dim"]
@@ -39,7 +39,7 @@ class Haar:
         """The features under each pose, on one raster or on one for each pose."""
         assert grid.integrals is not None, "Haar features need a GridPlan with a raster"
         sums = grid.integrals.voxels
-        start, shape, center, size = _placed(grid.integrals, poses)
+        start, shape, center, size = _in_integral_image(grid.integrals, poses)
 
         def rounded() -> list[tuple[jax.Array, jax.Array]]:
             """For each axis, the first corner and the signed side of a cell, in voxels."""
@@ -65,7 +65,7 @@ class Haar:
         return (unfused(sums, read).astype(jnp.int32) / (float(WHITE) * volume)).T
 
 
-def _placed(integrals: Grid, poses: Pose) -> tuple[Array, Array, Array, Array]:
+def _in_integral_image(integrals: Grid, poses: Pose) -> tuple[Array, Array, Array, Array]:
     """Each pose's integral image (start, shape), and its centre and signed size in that image."""
     affines = jnp.asarray(integrals.voxel_from_work)
     start = integrals.start[..., 0]
@@ -127,5 +127,5 @@ def haar_pool(
     cells = np.array([kernel.shape for kernel in kernels])[kind]
     cell = reach * np.exp(rng.uniform(np.log(smallest), np.log(np.minimum(2 / cells, 1))))
     # The mean of two draws favours the middle, where the object is.
-    place = rng.uniform(size=(2, *cell.shape)).mean(0)
-    return haar_features(kind, place * (2 * reach - cells * cell) - reach, cell)
+    offset = rng.uniform(size=(2, *cell.shape)).mean(0)
+    return haar_features(kind, offset * (2 * reach - cells * cell) - reach, cell)

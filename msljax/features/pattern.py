@@ -1,4 +1,4 @@
-"""Sampling patterns: points that a pose moves, turns and stretches."""
+"""Sampling patterns: points that a pose translates, rotates and scales."""
 
 import dataclasses
 from collections.abc import Callable

@@ -1,8 +1,8 @@
 """Steerable features (2009 paper, section 3.2, and its reference 15).
 
-A regular pattern of points is moved, turned and stretched by the pose, and each point gives local
-features of the intensity and the gradient. The reference also lists their powers and logarithms,
-which a threshold cannot tell from the features themselves.
+A regular pattern of points is translated, rotated and scaled by the pose, and each point gives
+local features of the intensity and the gradient. The reference also lists their powers and
+logarithms. Those are left out, since thresholding them is the same as thresholding the feature.
 """
 
 import itertools
@@ -47,18 +47,20 @@ class Steerable:
         assert gradients is not None, "steerable features need a GridPlan with a raster"
         center, size, rotation = poses.center.T, poses.size.T, jnp.moveaxis(poses.rotation, 0, -1)
 
-        def own(table: Array) -> jax.Array:
-            """From `[(poses,) levels]` to `[features, poses]`."""
+        def at_level(table: Array) -> jax.Array:
+            """Looks up each feature's level in a `[(poses,) levels]` table: `[features, poses]`."""
             return jnp.atleast_2d(table).T[self.level]
 
         def locate() -> jax.Array:
-            index, stride = own(grid.start), jnp.ones((), jnp.int32)
+            index, stride = at_level(grid.start), jnp.ones((), jnp.int32)
             for a in reversed(axes):
                 work = center[a] + sum(
                     rotation[a, k] * size[k] * self.point[:, k, None] for k in axes
                 )
-                row, length = grid.voxel_from_work[..., a, :], own(grid.shape[..., a])
-                voxel = (own(row[..., a]) * work + own(row[..., -1]) + 0.5).astype(jnp.int32)
+                row, length = grid.voxel_from_work[..., a, :], at_level(grid.shape[..., a])
+                voxel = (at_level(row[..., a]) * work + at_level(row[..., -1]) + 0.5).astype(
+                    jnp.int32
+                )
                 index, stride = index + jnp.clip(voxel, 0, length - 1) * stride, stride * length
             return index
 

@@ -1,7 +1,8 @@
-"""Axes for unlabelled shapes that agree across a set. Host only.
+"""Choosing axes for unlabelled shapes so that they agree across a set. Host only.
 
-Principal axes have no sign, and near-equal ones swap or lie anywhere. So each shape is offered
-many frames, and takes the one in which it looks most like the set's mean.
+Principal axes have no sign, and those of nearly equal variance swap or point anywhere. So each
+shape has many candidate frames, with a *descriptor* of the shape in each. It takes the frame whose
+descriptor is nearest to the set's mean. That squared distance is the frame's *misfit*.
 """
 
 from collections.abc import Sequence
@@ -12,16 +13,28 @@ from jaxtyping import Bool, Float
 
 from msljax.geometry import rotations
 
-_NEAR_EQUAL = 1.35  # principal standard deviations within this ratio do not decide their axes
-_TURNS = np.radians(np.arange(10, 90, 10))
-_BINS = {2: 12, 3: 7}
-_REACH = 2.2  # of the histogram, in standard deviations
-_ASPECT_WEIGHT, _LANDMARK_WEIGHT = 0.3, 1.0  # against a histogram of length 1
-_TURN_COST = 0.1  # of leaving the principal axes, in usual misfits
+# If two principal standard deviations are within this ratio, frames that are rotated in their plane
+# by the trial angles are candidates too.
+_NEAR_EQUAL = 1.35
+_TRIAL_ANGLES = np.radians(np.arange(10, 90, 10))
+
+# A descriptor's histogram has this many bins along each axis and reaches this many standard
+# deviations. It has unit length, and the proportions and landmarks are weighted against that.
+_BINS, _REACH = {2: 12, 3: 7}, 2.2
+_ASPECT_WEIGHT, _LANDMARK_WEIGHT = 0.3, 1.0
+
+# Costs are in units of the set's median misfit. A frame pays for leaving the principal axes, and
+# for being rare under a kernel density estimate of the set's orientations.
+_ROTATION_COST = 0.1
 _PRIOR_WEIGHT, _PRIOR_WIDTH, _PRIOR_FLOOR = 0.5, np.radians(25), 0.02
+
+# The mean descriptor is fitted to this many shapes, from several starts, in this many rounds.
 _TEMPLATE_SHAPES, _STARTS, _ROUNDS = 200, 8, 6
-_ELSEWHERE = np.radians(45)
-_CLEAR_LEADS = 0.5, 0.1  # over any other frame, in all and by shape alone, in usual misfits
+
+# A frame is doubtful if its misfit exceeds `_POOR_FIT`, or if it leads a frame more than
+# `_RIVAL_ANGLE` away by less than `_CLEAR_LEADS`, in total cost or in misfit alone.
+_RIVAL_ANGLE = np.radians(45)
+_CLEAR_LEADS = 0.5, 0.1
 _POOR_FIT = 5.0
 
 
@@ -29,10 +42,10 @@ class Shape(NamedTuple):
     """An object as points that fill it evenly.
 
     Attributes:
-      points: a thousand or so.
-      landmarks: NaN where they are missing.
+      points: about a thousand points inside the object.
+      landmarks: their positions, NaN where they are missing.
       aim: the direction of its x axis, if that is known.
-      normal: the line that its z axis must lie on, if any. An aim is at right angles to it.
+      normal: the line that its z axis must lie on, if any. `aim` is perpendicular to it.
     """
 
     points: Float[np.ndarray, "points dim"]
@@ -41,10 +54,10 @@ class Shape(NamedTuple):
     normal: Float[np.ndarray, " dim"] | None = None
 
 
-class _Options(NamedTuple):
+class _Frames(NamedTuple):
     frames: Float[np.ndarray, "options dim dim"]
-    looks: Float[np.ndarray, "options features"]
-    is_turned: Bool[np.ndarray, " options"]
+    descriptors: Float[np.ndarray, "options features"]
+    is_rotated: Bool[np.ndarray, " options"]
 
 
 def agreeing_axes(
@@ -57,22 +70,22 @@ def agreeing_axes(
     are named after the world axes that they usually lie nearest to.
     """
     picks = np.unique(np.linspace(0, len(shapes) - 1, _TEMPLATE_SHAPES).astype(int))
-    some = [_options(shapes[number]) for number in picks]
-    starts = [some[n].looks[0] for n in np.linspace(0, len(some) - 1, _STARTS).astype(int)]
+    some = [_candidate_frames(shapes[number]) for number in picks]
+    starts = [some[n].descriptors[0] for n in np.linspace(0, len(some) - 1, _STARTS).astype(int)]
     mean, usual, common = min((_template(some, start) for start in starts), key=lambda t: t[1])
 
     frames, doubts = [], []
-    for options in map(_options, shapes):
+    for options in map(_candidate_frames, shapes):
         misfit = _misfits(options, mean) / usual
         cost = _costs(options, misfit, common)
         frames.append(options.frames[best := cost.argmin()])
-        is_rival = rotations.angle_between(options.frames, frames[-1]) > _ELSEWHERE
+        is_rival = rotations.angle_between(options.frames, frames[-1]) > _RIVAL_ANGLE
         leads = [own[is_rival].min(initial=np.inf) - own[best] for own in (cost, misfit)]
         doubts.append(np.less(leads, _CLEAR_LEADS).any() or misfit[best] > _POOR_FIT)
     return np.array(frames) @ _naming(shapes, np.array(frames)), np.array(doubts)
 
 
-def _options(shape: Shape) -> _Options:
+def _candidate_frames(shape: Shape) -> _Frames:
     centred = shape.points - (center := shape.points.mean(0))
     dim, covariance = len(center), np.cov(centred.T, bias=True) + 1e-9 * np.eye(len(center))
     names = rotations.axis_relabellings(dim)
@@ -88,17 +101,19 @@ def _options(shape: Shape) -> _Options:
         axes[:, 0], names = shape.aim, names[names[:, 0, 0] == 1]
     axes[:, -1] *= np.sign(np.linalg.det(axes))
 
-    turns = [np.zeros((1, rotations.freedom(dim)))]
+    vectors = [np.zeros((1, rotations.freedom(dim)))]
     for first in np.flatnonzero(variances[:-1] < _NEAR_EQUAL**2 * variances[1:]):
-        turns.append(np.outer(_TURNS, [1] if dim == 2 else np.eye(3)[2 - 2 * first]))
-    bases = axes @ rotations.from_vector(np.concatenate(turns))
-    looks = [_looks(centred @ base, (shape.landmarks - center) @ base, names) for base in bases]
+        vectors.append(np.outer(_TRIAL_ANGLES, [1] if dim == 2 else np.eye(3)[2 - 2 * first]))
+    bases = axes @ rotations.from_vector(np.concatenate(vectors))
+    descriptors = [
+        _descriptors(centred @ base, (shape.landmarks - center) @ base, names) for base in bases
+    ]
     frames = (bases[:, None] @ names).reshape(-1, dim, dim)
-    return _Options(frames, np.concatenate(looks), np.arange(len(frames)) >= len(names))
+    return _Frames(frames, np.concatenate(descriptors), np.arange(len(frames)) >= len(names))
 
 
-def _looks(points: np.ndarray, landmarks: np.ndarray, names: np.ndarray) -> np.ndarray:
-    """Under each naming of the axes: a smooth histogram, the proportions and the landmarks."""
+def _descriptors(points: np.ndarray, landmarks: np.ndarray, names: np.ndarray) -> np.ndarray:
+    """For each naming of the axes, a smooth histogram, the log proportions and the landmarks."""
     dim, spread = points.shape[1], points.std(0) + 1e-6
     line, width = np.linspace(-_REACH, _REACH, _BINS[dim], retstep=True)
     near = np.exp(-(((points / spread).T[..., None] - line) ** 2) / (0.6 * width**2))
@@ -107,26 +122,28 @@ def _looks(points: np.ndarray, landmarks: np.ndarray, names: np.ndarray) -> np.n
     )
     histogram = (outer.T @ near[-1]).reshape((len(line),) * dim)
     histogram /= np.linalg.norm(histogram)
-    aspect, looks = np.log(spread) - np.log(spread).mean(), []
+    aspect, descriptors = np.log(spread) - np.log(spread).mean(), []
     for name in names:
         own = np.flip(
             histogram.transpose(abs(name).argmax(0)), tuple(np.flatnonzero(name.sum(0) < 0))
         )
-        places = landmarks @ name / np.linalg.norm(spread)
-        looks.append(
+        in_frame = landmarks @ name / np.linalg.norm(spread)
+        descriptors.append(
             np.r_[
-                own.ravel(), _ASPECT_WEIGHT * aspect @ abs(name), _LANDMARK_WEIGHT * places.ravel()
+                own.ravel(),
+                _ASPECT_WEIGHT * aspect @ abs(name),
+                _LANDMARK_WEIGHT * in_frame.ravel(),
             ]
         )
-    return np.array(looks, np.float32)
+    return np.array(descriptors, np.float32)
 
 
-def _misfits(options: _Options, mean: np.ndarray) -> np.ndarray:
-    return np.asarray(np.nansum((options.looks - mean) ** 2, 1))
+def _misfits(options: _Frames, mean: np.ndarray) -> np.ndarray:
+    return np.asarray(np.nansum((options.descriptors - mean) ** 2, 1))
 
 
-def _costs(options: _Options, misfit: np.ndarray, common: np.ndarray | None) -> np.ndarray:
-    cost = misfit + _TURN_COST * options.is_turned
+def _costs(options: _Frames, misfit: np.ndarray, common: np.ndarray | None) -> np.ndarray:
+    cost = misfit + _ROTATION_COST * options.is_rotated
     if common is not None:
         dim = common.shape[-1]
         traces = options.frames.reshape(len(cost), -1) @ common.reshape(len(common), -1).T
@@ -135,23 +152,29 @@ def _costs(options: _Options, misfit: np.ndarray, common: np.ndarray | None) -> 
     return np.asarray(cost)
 
 
-def _template(some: list[_Options], mean: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
-    """The mean look, the usual misfit from it, and the frames chosen, starting from one look."""
+def _template(some: list[_Frames], mean: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+    """Alternates between choosing frames and averaging their descriptors, starting from `mean`.
+
+    It returns the mean descriptor, the median misfit from it, and the chosen frames.
+    """
     usual, common = 1.0, None
     for number in range(_ROUNDS):
         misfits = [_misfits(options, mean) for options in some]
         usual = max(float(np.median([misfit.min() for misfit in misfits])), 1e-4)
-        prior = common if number >= _ROUNDS // 2 else None  # shapes alone speak first
+        # The orientations count only once the descriptors alone have settled the frames.
+        prior = common if number >= _ROUNDS // 2 else None
         best = [_costs(o, m / usual, prior).argmin() for o, m in zip(some, misfits, strict=True)]
         common = np.array([options.frames[n] for options, n in zip(some, best, strict=True)])
-        looks = np.array([options.looks[n] for options, n in zip(some, best, strict=True)])
-        mean = np.ma.masked_invalid(looks).mean(0).filled(np.nan)
+        descriptors = np.array(
+            [options.descriptors[n] for options, n in zip(some, best, strict=True)]
+        )
+        mean = np.ma.masked_invalid(descriptors).mean(0).filled(np.nan)
     assert common is not None
     return mean, usual, common
 
 
 def _naming(shapes: Sequence[Shape], frames: np.ndarray) -> np.ndarray:
-    """The one relabelling for the whole set."""
+    """The renaming of the axes that is applied to the whole set; see `agreeing_axes`."""
     names = rotations.axis_relabellings(frames.shape[-1])
     if shapes[0].normal is not None:  # z points along the world axis that it is nearest to
         usual = frames[:, :, 2].mean(0)

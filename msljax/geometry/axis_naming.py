@@ -8,16 +8,18 @@ from msljax.geometry import rotations
 from msljax.geometry.arrays import namespace
 from msljax.geometry.pose import Pose
 
-_NEARLY_ALL = 0.9  # of the labels; fewer than this in one order of size follow no such rule
+# The labels name their axes by size if at least this share of them have their sides in one order.
+_NEARLY_ALL = 0.9
 
 
 @dataclasses.dataclass(frozen=True)
 class AxisNaming:
-    """The labels' convention.
+    """The convention by which the training labels name a box's axes.
 
     Attributes:
       by_size: the axes from the shortest to the longest, or empty if the labels have no one order.
-      rotation: the labels' mean rotation, as a rotation vector. It decides what sizes leave open.
+      rotation: the labels' mean rotation, as a rotation vector. Among the namings that `by_size`
+        allows, the one nearest to it is taken.
     """
 
     by_size: tuple[int, ...]

@@ -1,11 +1,12 @@
-"""The turn of a nearly round object, read from the shear of its outline.
+"""Estimating the rotation of a nearly round object from the shear of its outline.
 
-Seen from a slightly turned box, an ellipse inscribed in the true box looks sheared, by an amount
-proportional to its elongation. A network can measure that shear alike for every shape. The turn
-itself it can only guess, since the rounder the ellipse, the less the same turn shows.
+In the frame of a slightly rotated box, the ellipse inscribed in the true box appears sheared in
+proportion to its elongation. A network can measure that shear equally well for every shape. It
+cannot measure the rotation as well, since a rounder ellipse changes less under the same rotation.
 
-In the plane of box axes i and j, with true sides a and b turned by θ, the ellipse's second moment
-is (a² - b²) sin(2θ) / 2. Divided by twice the hypothesis's sides, that is the shear.
+In the plane of box axes i and j, with true sides a and b rotated by θ, the ellipse's mixed second
+moment is (a² - b²) sin(2θ) / 2. The shear is that, divided by twice the product of the hypothesis's
+sides.
 """
 
 import numpy as np
@@ -14,24 +15,24 @@ from jaxtyping import Float
 from msljax.geometry.arrays import Array, namespace, norm
 from msljax.geometry.pose import Pose, split_step
 
-# The axes i and j that each component of a rotation vector turns from and toward.
+# The axes i and j that each component of a rotation vector rotates from and toward.
 _PLANES = {2: (np.array([0]), np.array([1])), 3: (np.array([1, 2, 0]), np.array([2, 0, 1]))}
 _RIM = (np.arange(8) + 0.5) * np.pi / 4
 
 
-def _elongation(poses: Pose, log_stretch: Array) -> Array:
-    """The shear for each radian of a small turn."""
+def _elongation(poses: Pose, log_scale: Array) -> Array:
+    """The shear for each radian of a small rotation."""
     i, j = _PLANES[poses.dim]
-    squares = (poses.size * namespace(log_stretch).exp(log_stretch)) ** 2
+    squares = (poses.size * namespace(log_scale).exp(log_scale)) ** 2
     return (squares[..., i] - squares[..., j]) / (2 * poses.size[..., i] * poses.size[..., j])
 
 
 def shear_of(
     poses: Pose, step: Float[Array, "*batch parameters"]
 ) -> Float[Array, "*batch freedom"]:
-    """How sheared the ellipse of `poses.moved(step)` looks from `poses`."""
-    _, turn, log_stretch = split_step(step, poses.dim)
-    return _elongation(poses, log_stretch) * namespace(step).sin(2 * turn) / 2
+    """The shear of the ellipse of `poses.moved(step)` in the box frame of `poses`."""
+    _, rotation_vector, log_scale = split_step(step, poses.dim)
+    return _elongation(poses, log_scale) * namespace(step).sin(2 * rotation_vector) / 2
 
 
 def rim(dim: int) -> Float[np.ndarray, "freedom*points dim"]:
@@ -53,11 +54,13 @@ def with_shear(
     step_variance: Float[Array, "*batch parameters"],
     shear_variance: Float[Array, "*batch freedom"],
 ) -> Float[Array, "*batch parameters"]:
-    """The step with its turn combined, by inverse variance, with the one the shear implies."""
+    """The step, with its rotation and the shear's estimate averaged by inverse variance."""
     xp = namespace(step)
-    shift, turn, log_stretch = split_step(step, poses.dim)
-    elongation = _elongation(poses, log_stretch)
+    shift, rotation_vector, log_scale = split_step(step, poses.dim)
+    elongation = _elongation(poses, log_scale)
     implied = xp.arctan2(2 * shear * xp.sign(elongation), abs(elongation)) / 2
-    trust = split_step(step_variance, poses.dim)[1] * (elongation**2 + 4 * shear**2)
-    turn = turn + (implied - turn) * trust / (trust + shear_variance)
-    return xp.concatenate([shift, turn, log_stretch], -1)
+    weight = split_step(step_variance, poses.dim)[1] * (elongation**2 + 4 * shear**2)
+    rotation_vector = rotation_vector + (implied - rotation_vector) * weight / (
+        weight + shear_variance
+    )
+    return xp.concatenate([shift, rotation_vector, log_scale], -1)

@@ -31,5 +31,8 @@ def relabelled_like(pose: Pose, like: Pose) -> Pose:
 
 
 def mean_side(sizes: Float[Array, "... dim"]) -> float:
-    """The geometric mean. It is compiled in, so it is rounded: like sets then share programs."""
+    """The geometric mean of all sides, rounded to three digits.
+
+    The value becomes a constant of compiled programs, and rounding lets similar sets share them.
+    """
     return float(f"{np.exp(np.log(sizes).mean()):.3g}")

@@ -46,15 +46,18 @@ class Pose:
         return Pose(self.center[index], self.rotation[index], self.size[index])
 
     def __iter__(self) -> Iterator["Pose"]:
-        """Along the first batch axis. Python would index until an error, which JAX never raises."""
+        """Iterates over the first batch axis.
+
+        Without this, Python would index until an `IndexError`, which JAX arrays never raise.
+        """
         if self.center.ndim == 1:
             raise TypeError("a single pose is not iterable; read its center, rotation and size")
         return (self[number] for number in range(len(self.center)))
 
     def from_box(self, points: Float[Array, "... points dim"]) -> Float[Array, "... points dim"]:
         """Carries points from the box frame to the frame that the pose is given in."""
-        turned = matmul(points * self.size[..., None, :], transpose(self.rotation))
-        return turned + self.center[..., None, :]
+        rotated = matmul(points * self.size[..., None, :], transpose(self.rotation))
+        return rotated + self.center[..., None, :]
 
     def to_box(self, points: Float[Array, "... points dim"]) -> Float[Array, "... points dim"]:
         """The inverse of `from_box`."""
@@ -66,30 +69,30 @@ class Pose:
 
     def moved(self, step: Float[Array, "... parameters"]) -> "Pose":
         """The pose after a step; see `split_step`."""
-        shift, turn, log_stretch = split_step(step, self.dim)
+        shift, rotation_vector, log_scale = split_step(step, self.dim)
         return Pose(
             self.from_box(shift[..., None, :])[..., 0, :],
-            matmul(self.rotation, rotations.from_vector(turn)),
-            self.size * namespace(step).exp(log_stretch),
+            matmul(self.rotation, rotations.from_vector(rotation_vector)),
+            self.size * namespace(step).exp(log_scale),
         )
 
     def step_to(self, other: "Pose") -> Float[Array, "... parameters"]:
         """The step for which `self.moved(step)` is `other`."""
         xp = namespace(self, other)
         shift = self.to_box(other.center[..., None, :])[..., 0, :]
-        turn = rotations.to_vector(matmul(transpose(self.rotation), other.rotation))
-        return xp.concatenate([shift, turn, xp.log(other.size / self.size)], -1)
+        rotation_vector = rotations.to_vector(matmul(transpose(self.rotation), other.rotation))
+        return xp.concatenate([shift, rotation_vector, xp.log(other.size / self.size)], -1)
 
     def relabellings(self) -> "Pose":
         """The same box under every right-handed naming of its axes, on a new last batch axis."""
-        turns = rotations.axis_relabellings(self.dim)
-        size = matmul(self.size[..., None, None, :], abs(turns))[..., 0, :]
+        namings = rotations.axis_relabellings(self.dim)
+        size = matmul(self.size[..., None, None, :], abs(namings))[..., 0, :]
         center = namespace(self).broadcast_to(self.center[..., None, :], size.shape)
-        return Pose(center, matmul(self.rotation[..., None, :, :], turns), size)
+        return Pose(center, matmul(self.rotation[..., None, :, :], namings), size)
 
 
 def parameter_count(dim: int) -> int:
-    """5 in 2D and 9 in 3D."""
+    """The number of parameters of a pose: 5 in 2D and 9 in 3D."""
     return 2 * dim + rotations.freedom(dim)
 
 
@@ -99,11 +102,11 @@ def split_step(step: Float[Array, "... parameters"], dim: int) -> tuple[Array, A
 
 
 def join_step(
-    dim: int, shift: Any, turn: Any, log_stretch: Any
+    dim: int, shift: Any, rotation_vector: Any, log_scale: Any
 ) -> Float[np.ndarray, " parameters"]:
     """One step from its three parts, each a number or a vector. Host only."""
     lengths = (dim, rotations.freedom(dim), dim)
-    parts = zip((shift, turn, log_stretch), lengths, strict=True)
+    parts = zip((shift, rotation_vector, log_scale), lengths, strict=True)
     return np.concatenate([np.broadcast_to(part, length) for part, length in parts])
 
 

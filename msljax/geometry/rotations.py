@@ -116,12 +116,15 @@ def axis_relabellings(dim: int) -> Float[np.ndarray, "count dim dim"]:
 
 
 def half_turns(dim: int) -> Float[np.ndarray, "count dim dim"]:
-    """The relabellings that leave each axis on its own line, so that sizes keep their order."""
+    """The identity and the rotations by 180° about box axes, which keep the sides' order."""
     return np.stack([matrix for matrix in axis_relabellings(dim) if matrix.diagonal().all()])
 
 
 def evenly(dim: int, count: int) -> Float[np.ndarray, "count dim dim"]:
-    """Rotations spread over all: equal steps, or in 3D a super-Fibonacci spiral (Alexa, 2022)."""
+    """Rotations that cover all orientations evenly.
+
+    They are equal steps in 2D, and a super-Fibonacci spiral (Alexa, 2022) in 3D.
+    """
     if dim == 2:
         return np.asarray(from_vector(2 * np.pi * np.arange(count)[:, None] / count))
     along = np.arange(count) + 0.5

@@ -1,4 +1,4 @@
-"""What a recipe plans from: the training labels, and a few figures about each image."""
+"""The dataset fingerprint that a recipe plans from: the labels and each image's statistics."""
 
 import dataclasses
 import functools
@@ -15,16 +15,17 @@ from msljax.imaging.preparation import subsample
 from msljax.stages import Symmetry
 
 _ALIGNMENT_ROUNDS = 5
-_CLEARLY_ELSEWHERE = 0.25  # in box sides
+# Landmarks give a box a direction if every renaming of its axes moves one by this many box sides.
+_CLEARLY_ELSEWHERE = 0.25
 
 
 class ImageStatistics(NamedTuple):
-    """What is kept of an image after the first look.
+    """The statistics of one training image that planning needs.
 
     Attributes:
-      field_of_view: its length along each axis.
-      darkest: a robust minimum.
-      near_object: a robust minimum and maximum in and around the box.
+      field_of_view: the image's length along each axis.
+      darkest: a robust minimum of its intensities.
+      near_object: a robust minimum and maximum of the intensities in and around the box.
     """
 
     field_of_view: Float[np.ndarray, " dim"]
@@ -49,11 +50,11 @@ class Fingerprint:
 
     Attributes:
       pose: the boxes. Undirected ones are relabelled to agree with each other.
-      landmarks: NaN where not labelled.
-      images: one for each image.
-      symmetry: what leaves an example valid.
-      any_rotation: search every orientation.
-      whole_side: for a part, the mean side of the whole object.
+      landmarks: their positions, NaN where they are not labelled.
+      images: the statistics of each image.
+      symmetry: the transformations under which an example stays valid.
+      any_rotation: whether every orientation is to be searched.
+      whole_side: in the fingerprint of a part, the mean side of the whole object.
     """
 
     pose: Pose
@@ -83,7 +84,7 @@ def fingerprint_of(
     mirror: int | None,
     any_rotation: bool,
 ) -> Fingerprint:
-    """Brings the labels to one form and works out their symmetry."""
+    """Builds the fingerprint, naming undirected boxes' axes alike and pairing mirror landmarks."""
     if undirected:
         pose, undirected = agreeing_boxes(pose, landmarks)
     swaps: tuple[int, ...] = ()

@@ -31,14 +31,15 @@ _MAX_ROTATION = np.radians(12)
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SearchSettings:
-    """What all the papers' searches have. Lengths here and below are in the model's unit.
+    """The settings that all the papers' methods share. All lengths are in the model's unit.
 
     Attributes:
       resolution: the working spacing.
       intensity: "calibrated" applies one window to all images, as CT allows; "relative" scales
         each on its own. The default is decided from the images.
-      inherit: see `Stage`; the papers have 0. A late classifier never meets the far look-alikes
-        that an earlier one rejects in training, so alone it may rank one first in a new image.
+      inherit: see `Stage`. The papers have 0. In training, a late classifier never meets the
+        distant false positives that an earlier one rejects, so on its own it may rank one first in
+        a new image.
       cluster_radius: survivors within this share of the diagonal are averaged.
     """
 
@@ -53,11 +54,12 @@ class SpaceSettings(SearchSettings):
     """The hypotheses, and which of them are positive.
 
     Attributes:
-      position_step: between the positions that are tried.
-      turn_step_deg: between the orientations. In 2D they go round the circle. In 3D they cover
-        the training orientations, or all of them with `any_rotation`.
+      position_step: the distance between the positions that are tried.
+      turn_step_deg: the angle between the orientations that are tried. In 2D they go round the
+        circle. In 3D they cover the training orientations, or all with `any_rotation`.
       max_turns: in 3D, the step grows until no more orientations than this are tried.
-      size_step: between the lengths that are tried for each side, over its training range.
+      size_step: the difference between the lengths that are tried for each side. They cover its
+        training range.
       position_tolerance: a positive is this near along each axis (equation 1), and within one step
         in orientation (equation 3) and size (equation 5).
     """
@@ -74,11 +76,13 @@ class SampleSettings:
     """What a stage's classifier learns from.
 
     Attributes:
-      positives: for each stage.
-      negatives: for each stage, at most.
-      mined: the search so far is run on this many of the images, for the next stage's negatives.
-      mining: and keeps this many times its survivors, up to a few thousand. On its own training
-        images a stage makes fewer mistakes than on new ones; its runners-up stand in for those.
+      positives: the number of positives for each stage.
+      negatives: the largest number of negatives for each stage.
+      mined: the number of images on which the trained stages are run to find the next stage's
+        negatives.
+      mining: in that run, a stage keeps this many times its usual survivors, up to a few thousand.
+        It makes fewer mistakes on its own training images than on new ones, and its runners-up
+        stand in for those mistakes.
       zoom: see `PoseAugmentation`.
       stretch: see `PoseAugmentation`.
       gamma: see `PoseAugmentation`.
@@ -96,7 +100,7 @@ class SampleSettings:
 
 
 class StageSpace(NamedTuple):
-    """One space, and what counts as positive in it."""
+    """A stage's name, its hypotheses, which of them are positive, and its `Stage.knows`."""
 
     name: str
     space: Space
@@ -105,13 +109,16 @@ class StageSpace(NamedTuple):
 
 
 def paper_millimetre(fingerprint: Fingerprint) -> float:
-    """What stands for the 2009 paper's 1 mm: 1 for objects of 59 to 117, else a power of two."""
+    """The length that takes the place of the 2009 paper's 1 mm for an object of this size.
+
+    It is 1 for a mean side of 59 to 117, and doubles or halves with the object.
+    """
     side = fingerprint.whole_side or mean_side(fingerprint.pose.size)
     return float(2.0 ** round(math.log2(side / _PAPER_SIDE)))
 
 
 def _rounded(length: float) -> float:
-    """To three digits, as a setting is listed."""
+    """Rounds to three significant digits, so that the setting is short when it is listed."""
     return float(f"{length:.3g}")
 
 
@@ -135,13 +142,16 @@ def coarse_spaces(fingerprint: Fingerprint) -> dict[str, Any]:
 
 
 def sample_changes(fingerprint: Fingerprint) -> dict[str, float]:
-    """What the training set changes in `SampleSettings`. Hounsfield units hardly vary."""
+    """The overrides of `SampleSettings` that suit this training set.
+
+    CT gets little gamma augmentation, since Hounsfield units hardly vary between scanners.
+    """
     changes = {"view_share": 1.0} if fingerprint.any_rotation else {}
     return changes | ({"gamma": 0.06} if planning.is_calibrated(fingerprint) else {})
 
 
 def pose_augmentation_of(fingerprint: Fingerprint, settings: SampleSettings) -> PoseAugmentation:
-    """Boxes that never tilt are not tilted, and squares stay square."""
+    """The augmentation, limited to rotations that the training boxes show. Squares stay square."""
     return PoseAugmentation(
         np.minimum(planning.rotation_limit(fingerprint), _MAX_ROTATION),
         settings.zoom,
@@ -159,7 +169,7 @@ def plan_grid(fingerprint: Fingerprint, settings: SearchSettings) -> GridPlan:
 
 
 def multiples(low: float, high: float, step: float) -> Float[np.ndarray, " n"]:
-    """The multiples of `step` over a range whose ends are rounded to one; never 0."""
+    """The positive multiples of `step` from the one nearest `low` to the one nearest `high`."""
     first = max(round(low / step), 1)
     return step * np.arange(first, max(round(high / step), first) + 1)
 
@@ -204,7 +214,7 @@ def plan_spaces(
 def _orientations(
     fingerprint: Fingerprint, step: float, most: int
 ) -> tuple[Float[np.ndarray, "n dim dim"], float]:
-    """The orientations to try, and their real step."""
+    """The orientations to try, and the angle between neighbouring ones."""
     if fingerprint.dim == 2:
         return rotations.evenly(2, round(2 * np.pi / step)), step
     if fingerprint.any_rotation:

@@ -11,7 +11,8 @@ from msljax.geometry import Pose, mean_side, rotations
 from msljax.methods.fingerprint import Fingerprint
 from msljax.stages import Symmetry
 
-_LEAST_SIDE = 0.2  # of the object's mean side; a smaller part would show too little
+# A part's side is at least this share of the object's mean side, or it would show too little.
+_LEAST_SIDE = 0.2
 
 
 def declared_parts(parts: str | Sequence[str], names: Sequence[str]) -> list[tuple[int, ...]]:
@@ -39,11 +40,13 @@ def declared_parts(parts: str | Sequence[str], names: Sequence[str]) -> list[tup
 def part_boxes(
     pose: Pose, landmarks: Float[np.ndarray, "cases landmarks dim"], parts: Sequence[Sequence[int]]
 ) -> list[Pose]:
-    """Each part's square or cube in every case; its centre is NaN where a landmark is missing.
+    """Each part's square or cube in every case. Its centre is NaN where a landmark is missing.
 
-    Two landmarks give the one on their chord, turned from the object's axes by the least angle.
-    One landmark gives one on the object's axes, centred on it. Its side is half the distance to
-    the middle of the other parts, or without any, half the object's longest side.
+    With two landmarks, the line between them is an axis of the box and gives its side. The box is
+    rotated from the object's axes by the least angle that achieves this.
+
+    With one landmark, the box is centred on it and has the object's axes. Its side is half the
+    distance to the mean of the other parts, or if there are none, half the object's longest side.
     """
     centers = [landmarks[:, list(part)].mean(1) for part in parts]
     least = _LEAST_SIDE * np.exp(np.log(pose.size).mean(1))
@@ -85,12 +88,12 @@ def part_fingerprint(
 
 
 def _along(rotation: np.ndarray, chord: Float[np.ndarray, "cases dim"]) -> np.ndarray:
-    """The rotations, turned so that the axis that is usually nearest to the chord lies on it."""
+    """Each orientation, rotated so that the box axis usually nearest to the chord lies on it."""
     own = (chord[:, None] @ rotation)[:, 0] / (np.linalg.norm(chord, axis=1)[:, None] + 1e-12)
     own = np.nan_to_num(own)
     usual = own.sum(0)
     axis = np.copysign(np.arange(len(usual)) == abs(usual).argmax(), usual)
     sine = np.cross(axis, own) if len(axis) == 3 else own @ [[-axis[1]], [axis[0]]]
     length = np.linalg.norm(sine, axis=1, keepdims=True)
-    turn = sine / (length + 1e-12) * np.arctan2(length, own @ axis[:, None])
-    return np.asarray(rotation @ rotations.from_vector(turn))
+    vector = sine / (length + 1e-12) * np.arctan2(length, own @ axis[:, None])
+    return np.asarray(rotation @ rotations.from_vector(vector))

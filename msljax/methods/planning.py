@@ -8,15 +8,14 @@ from msljax.imaging import GridPlan
 from msljax.methods.fingerprint import Fingerprint
 from msljax.stages import Candidates
 
-_AIR_HU = -800  # darker than any tissue
-_ZOOM_EVIDENCE = 0.8  # the share of the size spread that may remain if the field of view is used
-_ZOOM_MARGIN = 1.2
-_SIZE_MARGIN = 0.1  # in the log of the mean side: new cases will pass the training set's extremes
-_SIMILAR_SIZE = 0.12  # in the log of the mean side
-_MAX_RARITY = 5.0
-_ROTATION_MARGIN = (
-    1.5  # errors in orientation are at most this many times the training boxes' spread
-)
+_AIR_HU = -800  # This is darker than any tissue.
+# The scale follows the field of view only if that leaves less than this share of the sizes' spread.
+_ZOOM_EVIDENCE = 0.8
+_ZOOM_MARGIN = 1.2  # An image's scale may lie this factor beyond the training boxes' range.
+_SIZE_MARGIN = 0.1  # New cases exceed the training range of the log mean side by about this much.
+_SIMILAR_SIZE = 0.12  # The bandwidth with which the density of the log mean side is estimated.
+_MAX_RARITY = 5.0  # A case of a rare size is drawn at most this many times as often as a usual one.
+_ROTATION_MARGIN = 1.5  # Orientation errors are at most this many times the training boxes' spread.
 _ROTATION_SAMPLES = 4000
 _MAX_ROTATION_BLUR = np.radians(15)
 
@@ -55,7 +54,7 @@ def plan_grid(fingerprint: Fingerprint, voxels_per_side: float, calibrated: bool
 
 
 def sizes_at_unit_scale(fingerprint: Fingerprint, plan: GridPlan) -> Float[np.ndarray, "cases dim"]:
-    """The box sizes, without what the field of view explains."""
+    """The box sizes, each divided by the scale that its image's field of view predicts."""
     scales = np.array([plan.scale(g.field_of_view) for g in fingerprint.images])
     return np.asarray(fingerprint.pose.size) / scales[:, None]
 
@@ -84,7 +83,7 @@ def size_factors(sizes: Float[np.ndarray, "cases dim"], ratio: float) -> Float[n
 
 
 def rarity_weights(sizes: Float[np.ndarray, "cases dim"]) -> Float[np.ndarray, " cases"]:
-    """Shares that favour cases of an unusual size, which tend to look unusual too."""
+    """Sampling probabilities that favour cases of a rare size, which often look unusual too."""
     side = np.log(sizes).mean(1)
     others = np.quantile(side, np.linspace(0, 1, min(len(side), 500)))
     density = np.exp(-(((side[:, None] - others) / _SIMILAR_SIZE) ** 2) / 2).mean(1)
@@ -93,7 +92,7 @@ def rarity_weights(sizes: Float[np.ndarray, "cases dim"]) -> Float[np.ndarray, "
 
 
 def rotation_spread(fingerprint: Fingerprint) -> Float[np.ndarray, " freedom"]:
-    """How much the boxes turn about each of their own axes, in radians."""
+    """The RMS angle of the boxes from their mean orientation about each box axis, in radians."""
     if fingerprint.any_rotation:
         return np.full(rotations.freedom(fingerprint.dim), np.pi)
     orientations = np.asarray(fingerprint.pose.rotation)
@@ -103,13 +102,19 @@ def rotation_spread(fingerprint: Fingerprint) -> Float[np.ndarray, " freedom"]:
 
 
 def rotation_limit(fingerprint: Fingerprint) -> Float[np.ndarray, " freedom"]:
-    """The largest error to expect about each box axis: boxes that never tilt are not tilted."""
+    """The largest orientation error to train for about each box axis, in radians.
+
+    It is 0 for an axis about which the training boxes never rotate.
+    """
     return _ROTATION_MARGIN * rotation_spread(fingerprint)
 
 
 def likely_rotations(fingerprint: Fingerprint) -> Float[np.ndarray, "samples dim dim"]:
-    """Samples of the orientations to expect: those of the training boxes, blurred, or all."""
-    # The samples are quadrature points, so they do not follow the training seed.
+    """Samples of the orientations that the object may have in new images.
+
+    They are the training boxes' with some jitter, or all orientations with `any_rotation`.
+    """
+    # The samples only describe a region of rotations, so they do not depend on the training seed.
     rng, dim = np.random.default_rng(0), fingerprint.dim
     if fingerprint.any_rotation:
         if dim == 2:
@@ -127,7 +132,7 @@ def likely_rotations(fingerprint: Fingerprint) -> Float[np.ndarray, "samples dim
 
 def plan_rotations(
     likely: Float[np.ndarray, "samples dim dim"], radius: float, most: int
-) -> tuple[Float[np.ndarray, "turns dim dim"], float]:
+) -> tuple[Float[np.ndarray, "orientations dim dim"], float]:
     """At most `most` rotations that cover the likely ones, and the radius that this needed."""
     while (
         len(orientations := rotations.cover(likely, min(radius, np.pi))) > most and radius < np.pi

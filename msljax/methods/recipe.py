@@ -21,7 +21,7 @@ class Recipe(Protocol):
 
     @property
     def name(self) -> str:
-        """Recorded in the model."""
+        """The method's name, which is recorded in the model."""
 
     @property
     def custom(self) -> Mapping[str, Mapping[str, Any]]:
@@ -41,7 +41,9 @@ class Recipe(Protocol):
         data: Shards,
         finished: Sequence[Stage] = (),
     ) -> Generator[Progress, None, Detector]:
-        """Trains, yielding after each chunk of work. `data` holds plain grids, never rasters.
+        """Trains a detector, and yields the progress after each piece of work.
 
-        `finished` are the stages that an interrupted run reported, which need no training again.
+        `data` holds plain grids, even if the grid plan asks for rasters. `finished` holds the
+        stages that an interrupted run has already trained. `msljax.stages.train_stages` handles
+        both the order of the stages and resuming.
         """

@@ -15,8 +15,8 @@ from msljax.model.detector import Detector
 from msljax.rankboost import Ranker, best_box
 from msljax.stages import Candidates, Evaluation, Evaluator
 
-# How far the second search looks beyond what training showed, since the selected box errs too:
-# in box sides, radians, and the log of a side.
+# The second search extends this far beyond the range that a part had in training, since the
+# selected box has errors too. The margins are in box sides, in radians and in log scale.
 _MARGINS = 0.1, np.radians(10), 0.15
 
 
@@ -28,7 +28,7 @@ class Part:
       landmarks: the numbers of the model's landmarks that it gives.
       grid_plan: how an image becomes its detector's grid.
       detector: finds the part's box and those landmarks.
-      center_in_box: the usual place of its centre in the object's box frame.
+      center_in_box: the mean position of the part's centre in the object's box frame.
       limits: the least and the greatest step from the object's box to the part's.
     """
 
@@ -42,7 +42,9 @@ class Part:
     def from_steps(
         cls, steps: np.ndarray, landmarks: tuple[int, ...], grid_plan: GridPlan, detector: Detector
     ) -> "Part":
-        """The part that lay at these steps from the training boxes."""
+        """Builds a part from its detector and the steps from each training box to the part's
+        box.
+        """
         dim = detector.start.pose.dim
         margins = join_step(dim, *_MARGINS)
         limits = np.stack([steps.min(0) - margins, steps.max(0) + margins])
@@ -97,7 +99,8 @@ class PartModel:
             ]
             return jax.lax.cond(is_first, choose, lambda: chosen), answers
 
-        # As a loop, the free search and the limited one are compiled once.
+        # The first pass searches the whole image for the parts and chooses a box. The second
+        # searches near that box. Written as a loop, both passes share one compiled search.
         chosen, answers = jax.lax.scan(search, boxes[0], jnp.array([True, False]))
         landmarks = jnp.asarray(chosen.landmarks)
         for part, answer in zip(self.parts, answers, strict=True):
@@ -109,7 +112,7 @@ class PartModel:
 
 
 def centers_in_box(parts: Sequence[Part]) -> Float[jax.Array, "parts dim"]:
-    """Where a box expects each part."""
+    """The mean position of each part's centre in the object's box frame."""
     return jnp.stack([part.center_in_box for part in parts])
 
 

@@ -15,7 +15,7 @@ from msljax.stages import Candidates
 def train_aggregation(
     boxes: Candidates,
     parts: Sequence[Candidates],
-    places: Float[Array, "parts dim"],
+    part_centers: Float[Array, "parts dim"],
     truth: Pose,
     *,
     rounds: int = 25,
@@ -26,7 +26,7 @@ def train_aggregation(
     on these: on their own images they hardly fail, and there would be nothing to learn.
     """
     features = jax.lax.map(
-        lambda one: ranking_features(one[0], one[1], places), (boxes, tuple(parts))
+        lambda one: ranking_features(one[0], one[1], part_centers), (boxes, tuple(parts))
     )
     relevance = jnp.where(boxes.valid, -corner_distance(boxes.pose, truth[:, None]), jnp.nan)
     ranker: Ranker = rank_boost(features, relevance, rounds=rounds)
@@ -37,8 +37,8 @@ def best_box(
     ranker: Ranker,
     boxes: Candidates,
     parts: Sequence[Candidates],
-    places: Float[Array, "parts dim"],
+    part_centers: Float[Array, "parts dim"],
 ) -> Int[jax.Array, ""]:
     """The number of the box that ranks first in one image."""
-    ranks = ranker(ranking_features(boxes, parts, places))
+    ranks = ranker(ranking_features(boxes, parts, part_centers))
     return jnp.where(boxes.valid, ranks, -jnp.inf).argmax()

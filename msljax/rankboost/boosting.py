@@ -19,8 +19,8 @@ class Ranker:
     """H(x) = Σ α_t h_t(x), where each h_t is one feature (equation 9).
 
     Attributes:
-      feature: the one that each round chose.
-      alpha: its weight.
+      feature: the index of the feature that each round chose.
+      alpha: the weight α of that feature.
       z: the round's normaliser Z_t. Their product bounds the ranking loss in training.
     """
 
@@ -29,7 +29,7 @@ class Ranker:
     z: Float[Array, " rounds"]
 
     def __call__(self, features: Float[Array, "... features"]) -> Float[Array, "..."]:
-        """H; higher ranks first."""
+        """The value of H. An item with a higher value ranks first."""
         return (features[..., self.feature] * self.alpha).sum(-1)
 
 
@@ -49,7 +49,7 @@ def rank_boost(
       features: one matrix, or one for each list (the candidates of an image). A feature that is
         NaN for any item but padding is never chosen.
       relevance: higher is better. NaN marks padding, and equals are not paired.
-      rounds: T.
+      rounds: the number of rounds, T.
     """
     features, relevance = jnp.asarray(features, float), jnp.asarray(relevance, float)
     if features.shape[:-1] != relevance.shape:

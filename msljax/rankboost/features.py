@@ -18,7 +18,7 @@ def relations(a: Pose, b: Pose) -> Float[jax.Array, "... 4"]:
 
 
 def ranking_features(
-    boxes: Candidates, parts: Sequence[Candidates], places: Float[Array, "parts dim"]
+    boxes: Candidates, parts: Sequence[Candidates], part_centers: Float[Array, "parts dim"]
 ) -> Float[jax.Array, "boxes features"]:
     """For each of K boxes, 1 + 5(K - 1) + 3KP features, if each of P parts has K candidates too.
 
@@ -29,14 +29,14 @@ def ranking_features(
     Args:
       boxes: the whole object's candidates in one image.
       parts: each part's candidates.
-      places: where each part's centre usually lies in the box frame.
+      part_centers: the mean position of each part's centre in the object's box frame.
     """
     boxes = _filled(boxes)
     poses, count = boxes.pose, len(boxes.score)
     related = relations(poses[:, None], poses[None])
     distance = jnp.where(jnp.eye(count, dtype=bool), jnp.inf, related[..., -1])
     groups = [boxes.score[:, None], _nearest_first(boxes.score, related, distance, count - 1)]
-    expected = poses.from_box(places)
+    expected = poses.from_box(part_centers)
     for number, part in enumerate(map(_filled, parts)):
         distance = jnp.asarray(norm(expected[:, number, None] - part.pose.center))
         angle = rotations.angle_between(poses.rotation[:, None], part.pose.rotation)

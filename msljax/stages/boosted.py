@@ -19,13 +19,13 @@ F = TypeVar("F", bound=Haar | Steerable)
 
 @struct.dataclass(eq=False)
 class Boosted:
-    """Pose batch to features to the log odds of the tree's posterior.
+    """An evaluator whose score is the log odds of a boosting tree's posterior.
 
     Attributes:
-      features: the one that each stump chose, and no others.
+      features: the feature that each of the tree's stumps reads, in the stumps' order.
       tree: the classifier.
-      prior: the log odds of its training samples. They are taken off the score, which then stands
-        for even odds whatever the number of negatives was.
+      prior: the log odds of a positive among the training samples. It is subtracted from the score,
+        so that the score does not depend on how many negatives there were.
     """
 
     features: Haar | Steerable
@@ -38,7 +38,7 @@ class Boosted:
         return Evaluation(jnp.log(posterior) - jnp.log1p(-posterior) - self.prior)
 
     def top(self, nodes: int) -> "Boosted":
-        """The evaluator of the tree's first nodes alone. Host only."""
+        """The cheaper evaluator that uses only the tree's first nodes. Host only."""
         tree = self.tree.top(nodes)
         return Boosted(selected(self.features, np.arange(len(tree.threshold))), tree, self.prior)
 

@@ -1,4 +1,4 @@
-"""What passes from stage to stage."""
+"""The candidates that pass from stage to stage, and the protocol of what scores them."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ class Evaluation(NamedTuple):
 
 
 class Evaluator(Protocol):
-    """A pytree that scores poses. It does its own sampling."""
+    """A pytree that reads an image under a batch of poses and scores them."""
 
     def __call__(self, grid: Grid, poses: Pose) -> Evaluation:
         """Scores a batch of poses on one image."""
@@ -42,8 +42,8 @@ class Candidates:
     Attributes:
       pose: the boxes.
       landmarks: the landmarks found with each box.
-      score: what they were ranked by; -inf marks padding.
-      history: the score that each evaluator so far gave them or their ancestors.
+      score: the value that they were ranked by. It is -inf for padding.
+      history: for each stage so far, its evaluator's score for the candidate or for its ancestor.
     """
 
     pose: Pose
@@ -77,7 +77,7 @@ class Candidates:
         return jax.tree.map(lambda leaf: np.broadcast_to(leaf, (count, *leaf.shape)), self)
 
     def shifted(self, offset: Float[Array, " dim"]) -> "Candidates":
-        """The same candidates moved, as from the working frame to the world."""
+        """The candidates translated, for example from the working frame to the world."""
         pose = dataclasses.replace(self.pose, center=self.pose.center + offset)
         return dataclasses.replace(self, pose=pose, landmarks=self.landmarks + offset)
 
@@ -86,5 +86,5 @@ class Candidates:
         return jax.tree.map(lambda leaf: leaf[index], self)
 
     def __iter__(self) -> Iterator["Candidates"]:
-        """Along the first batch axis."""
+        """Iterates over the first batch axis."""
         return (self[number] for number in range(len(self.score)))

@@ -1,4 +1,4 @@
-"""From a stage's survivors to one answer."""
+"""Averaging a stage's survivors into one answer."""
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,10 @@ from msljax.stages.candidates import Candidates
 
 
 def neighbours(poses: Pose, radius: float) -> Bool[Array, "poses poses"]:
-    """Entry (i, j) says whether j's corners are within `radius` diagonals of i's, by their RMS."""
+    """Entry (i, j) is true if box j is near box i.
+
+    Near means that the RMS distance between their corners is below `radius` times i's diagonal.
+    """
     half_axes = (poses.rotation * poses.size[:, None] / 2).reshape(len(poses.size), -1)
     coordinates = jnp.concatenate([poses.center, half_axes], 1).T
     squared = sum((values[:, None] - values) ** 2 for values in coordinates)
@@ -24,17 +27,17 @@ def cluster(
     undirected: bool = False,
     around: Int[Array, ""] | None = None,
 ) -> Candidates:
-    """The weighted mean of the neighbourhood with the most support, without a batch axis.
+    """The weighted mean of the neighbourhood with the greatest weight, without a batch axis.
 
-    Weights are the softmax of the scores. Averaging makes the answer finer than any one candidate,
-    and keeps it from jumping when rounding swaps two near ties. If no candidate is valid, neither
-    is the answer.
+    Weights are the softmax of the scores. Averaging makes the answer more precise than any one
+    candidate, and keeps it from jumping when rounding swaps two nearly equal scores. If no
+    candidate is valid, neither is the answer.
 
     Args:
       candidates: the last stage's survivors.
-      radius: of a neighbourhood, as a share of the box's diagonal.
-      undirected: boxes that differ only in the naming of their axes are the same.
-      around: take the neighbourhood of the candidate with this number instead.
+      radius: the radius of a neighbourhood, as a share of the box's diagonal.
+      undirected: whether boxes that differ only in the naming of their axes are the same.
+      around: the index of a candidate whose neighbourhood is taken instead.
     """
     candidates = jax.tree.map(jnp.asarray, candidates)
     poses = candidates.pose

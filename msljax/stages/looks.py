@@ -1,7 +1,8 @@
-"""Searching again where a search is unsure of its answer.
+"""Searching again, on a shifted lattice, when the best score is low. Each search is a *look*.
 
-Most misses are lost early, by a hair: the one site near the object scored too low. A shifted
-lattice gives the object another chance, and only the few hard images pay for it.
+Most misses happen in the first stage, where the one lattice site near the object scores just too
+low to survive. A shifted lattice gives the object another chance, and only the few hard images take
+the extra time.
 """
 
 import dataclasses
@@ -16,7 +17,8 @@ from msljax.stages.candidates import Candidates
 from msljax.stages.spaces import Positions
 from msljax.stages.stage import Stage, search
 
-# Together these make a square lattice of half the step, or a face-centred cubic one.
+# The lattice's offset in each look, in steps. Together the looks cover a square lattice of half the
+# step in 2D, and a face-centred cubic one in 3D.
 _PHASES = np.array([[0, 0, 0], [0.5, 0.5, 0], [0.5, 0, 0.5], [0, 0.5, 0.5]], np.float32)
 
 MOST_LOOKS = len(_PHASES)
@@ -25,9 +27,10 @@ MOST_LOOKS = len(_PHASES)
 def search_until_sure(
     stages: Sequence[Stage], grid: Grid, start: Candidates, looks: int, sure_score: float
 ) -> Candidates:
-    """The last stage's survivors of up to `looks` searches, best first.
+    """The last stage's survivors from up to `looks` searches, best first.
 
-    The first stage must expand into `Positions`. The looks end once a score reaches `sure_score`.
+    The first stage's space must be `Positions`. No further search is made once a candidate's score
+    reaches `sure_score`.
     """
     first, *later = stages
     lattice = first.space
@@ -40,20 +43,20 @@ def search_until_sure(
         found = search([dataclasses.replace(first, space=shifted), *later], grid, start)[-1]
         return jax.tree.map(lambda leaf: jnp.concatenate([leaf] * looks), found)
 
-    def again(carried: tuple[jax.Array, Candidates]) -> tuple[jax.Array, Candidates]:
+    def next_look(carried: tuple[jax.Array, Candidates]) -> tuple[jax.Array, Candidates]:
         number, found = carried
         found = jax.tree.map(
-            lambda old, new: jnp.where(owner < number, old.T, new.T).T, found, look(number)
+            lambda old, new: jnp.where(look_of_slot < number, old.T, new.T).T, found, look(number)
         )
-        # The places of looks that are still to come hold copies, which are real boxes but invalid.
-        score = jnp.where(owner <= number, found.score, -jnp.inf)
+        # The slots of later looks repeat this look's boxes, to stay finite, and are marked invalid.
+        score = jnp.where(look_of_slot <= number, found.score, -jnp.inf)
         return number + 1, dataclasses.replace(found, score=score)
 
-    def goes_on(carried: tuple[jax.Array, Candidates]) -> jax.Array:
+    def is_unsure(carried: tuple[jax.Array, Candidates]) -> jax.Array:
         number, found = carried
         return (number == 0) | ((number < looks) & (found.score.max() < sure_score))
 
     empty = jax.tree.map(jnp.zeros_like, look.eval_shape(zero := jnp.int32(0)))
-    owner = np.arange(looks).repeat(len(empty.score) // looks)
-    found: Candidates = jax.lax.while_loop(goes_on, again, (zero, empty))[1]
-    return found[jax.lax.top_k(found.score, len(owner))[1]]
+    look_of_slot = np.arange(looks).repeat(len(empty.score) // looks)
+    found: Candidates = jax.lax.while_loop(is_unsure, next_look, (zero, empty))[1]
+    return found[jax.lax.top_k(found.score, len(look_of_slot))[1]]

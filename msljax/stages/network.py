@@ -18,25 +18,27 @@ from msljax.stages.candidates import Evaluation
 
 @struct.dataclass(eq=False)
 class Network:
-    """Pose batch to samples to scores, corrections and landmarks.
+    """An evaluator that samples a pattern under each pose and gives the samples to a network.
+
+    The network predicts a score, and optionally a correction to the pose and the landmarks.
 
     Attributes:
       features: samples the pattern under each pose.
-      trunk: embeds the samples; see `msljax.classifiers.networks`.
-      standardise: whether each pose's samples are standardised first. Calibrated ones are only
-        centred on mid-grey.
+      trunk: the hidden layers; see `msljax.classifiers.networks`.
+      standardise: whether each pose's samples are brought to zero mean and unit variance. If not,
+        as for CT, they are only mapped from [0, 1] to [-2, 2].
       points: the pattern, in the box frame.
-      step_unit: the correction that an output of 1 stands for; 0 leaves a parameter alone.
-        Empty if the network only scores.
-      shear_unit: the same for the shears of `msljax.geometry.ellipse`, a second estimate of
-        the turn. Empty if there is none.
-      landmark_mean: each landmark's usual place in the box frame.
-      landmark_unit: the distance from there that an output of 1 stands for.
+      step_unit: for each pose parameter, the correction that an output of 1 stands for. With 0 the
+        parameter is not corrected. It is empty if the network only scores.
+      shear_unit: the shear that an output of 1 stands for, or empty if none is predicted. The shear
+        gives a second estimate of the rotation; see `msljax.geometry.ellipse`.
+      landmark_mean: each landmark's mean position in the box frame.
+      landmark_unit: the offset from that mean that an output of 1 stands for.
       rotation_variance_factor: multiplies the variance of the predicted rotation where a shear is
         predicted too. Training hypotheses are only a few degrees from the truth, so the network is
         confident of a small rotation even where the image shows none. On a round object, the shear
         has to outweigh that confidence.
-      variables: the parameters and masks; empty until `initialised`.
+      variables: the parameters and pruning masks. It is empty until `initialised` is called.
     """
 
     features: Features = struct.field(pytree_node=False)
@@ -80,7 +82,10 @@ class Network:
         shear: Float[Array, "poses shears"],
         box_landmarks: Float[Array, "poses landmarks dim"],
     ) -> Float[jax.Array, "poses outputs"]:
-        """The outputs that mean these corrections and landmarks; not finite where a unit is 0."""
+        """The outputs that stand for these corrections and landmarks.
+
+        An output is not finite where its unit is 0.
+        """
         box_landmarks = ((box_landmarks - self.landmark_mean) / self.landmark_unit).reshape(
             len(step), -1
         )
@@ -94,7 +99,7 @@ class Network:
         return votes
 
     def initialised(self, key: jax.Array) -> "Network":
-        """The network with fresh parameters, all kept."""
+        """The network with random parameters, none of them pruned."""
         dim = self.points.shape[-1]
 
         def fresh(key: jax.Array) -> Variables:

@@ -10,18 +10,19 @@ from jaxtyping import Float, Int
 from msljax.geometry import Array
 from msljax.stages.candidates import Evaluator
 
-_BLOCK = 2**17  # scores between selections; a selection costs far more than a chunk's scores
+# This many hypotheses are scored before each `top_k`, which costs far more than scoring one chunk.
+_BLOCK = 2**17
 
 
 @struct.dataclass(eq=False)
 class Sieve:
-    """One filter. Its survivors are compacted, so what it rejects costs nothing more.
+    """A cheap classifier in a cascade. The hypotheses that it rejects are not evaluated again.
 
     Attributes:
-      evaluator: only its score is used.
-      capacity: if more pass than this, the best are kept.
-      threshold: the least score that passes. If too few do, the best of the rest fill the stage's
-        `keep`, so that there is always an answer.
+      evaluator: scores the hypotheses. Any correction that it predicts is ignored.
+      capacity: the most hypotheses that can pass. If more reach the threshold, the best are kept.
+      threshold: the least score that passes. If fewer hypotheses reach it than the stage keeps, the
+        best of the others pass too, so that there is always an answer.
       chunk: how many hypotheses are evaluated at once.
     """
 
@@ -33,13 +34,16 @@ class Sieve:
 
 @struct.dataclass(eq=False)
 class Remaining:
-    """The hypotheses that are left: the first `count` of `numbers`, or of the whole space."""
+    """The hypotheses that the sieves so far have passed.
+
+    They are the first `count` entries of `numbers`, or of the whole space if `numbers` is None.
+    """
 
     count: int | Int[jax.Array, ""]
     numbers: Int[jax.Array, " capacity"] | None = None
 
     def at(self, index: Int[jax.Array, " poses"]) -> Int[jax.Array, " poses"]:
-        """Their numbers in the space. Past the end, the last one stands in."""
+        """The numbers that these entries have in the space. An index past the end is clipped."""
         index = jnp.clip(index, 0, self.count - 1)
         return index if self.numbers is None else self.numbers[index]
 
@@ -47,7 +51,10 @@ class Remaining:
 def sift(
     sieve: Sieve, score: Callable[[jax.Array], Array], remaining: Remaining, least: int
 ) -> Remaining:
-    """Those that pass, best first, given the sieve's `score` of hypotheses by their numbers."""
+    """The remaining hypotheses that pass the sieve, best first, and at least `least` of them.
+
+    `score` maps the numbers of hypotheses to the sieve's scores.
+    """
     count, most = remaining.count, _BLOCK
     if remaining.numbers is not None:
         most = len(remaining.numbers)

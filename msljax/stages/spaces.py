@@ -20,7 +20,7 @@ class Space(Protocol):
     """A pytree that enumerates hypotheses."""
 
     def count(self, grid: Grid, parents: Pose) -> int | Int[jax.Array, ""]:
-        """How many there are: an `int`, or an array if that depends on the image."""
+        """The number of hypotheses: an `int`, or an array if it depends on the image."""
 
     def hypotheses(
         self, grid: Grid, parents: Pose, index: Int[Array, " poses"]
@@ -59,7 +59,7 @@ class Positions:
         return axes / norm(axes)[:, None], first, (last - first + 1).astype(jnp.int32)
 
     def count(self, grid: Grid, parents: Pose) -> Int[jax.Array, ""]:
-        """The sites of all parents."""
+        """The number of sites in all parents' lattices together."""
         return jnp.prod(self._lattices(grid)[2], 1).sum()
 
     def hypotheses(
@@ -83,18 +83,18 @@ class Positions:
 class Orientations:
     """Each parent's position and size, under each of the given rotations."""
 
-    rotations: Float[Array, "turns dim dim"]
+    rotations: Float[Array, "rotations dim dim"]
 
     def count(self, grid: Grid, parents: Pose) -> int:
-        """Parents times rotations."""
+        """The number of parents times the number of rotations."""
         return len(parents.center) * len(self.rotations)
 
     def hypotheses(
         self, grid: Grid, parents: Pose, index: Int[Array, " poses"]
     ) -> tuple[Pose, Int[Array, " poses"]]:
-        """Rotations run fastest."""
-        parent, turn = jnp.divmod(index, len(self.rotations))
-        rotation = jnp.asarray(self.rotations)[turn]
+        """Rotations vary fastest along the numbering."""
+        parent, which_rotation = jnp.divmod(index, len(self.rotations))
+        rotation = jnp.asarray(self.rotations)[which_rotation]
         return Pose(parents.center[parent], rotation, parents.size[parent]), parent
 
 
@@ -105,13 +105,13 @@ class Steps:
     steps: Float[Array, "steps parameters"]
 
     def count(self, grid: Grid, parents: Pose) -> int:
-        """Parents times steps."""
+        """The number of parents times the number of steps."""
         return len(parents.center) * len(self.steps)
 
     def hypotheses(
         self, grid: Grid, parents: Pose, index: Int[Array, " poses"]
     ) -> tuple[Pose, Int[Array, " poses"]]:
-        """Steps run fastest."""
+        """Steps vary fastest along the numbering."""
         parent, step = jnp.divmod(index, len(self.steps))
         return parents[parent].moved(jnp.asarray(self.steps)[step]), parent
 
@@ -123,13 +123,13 @@ class Sizes:
     sizes: Float[Array, "sizes dim"]
 
     def count(self, grid: Grid, parents: Pose) -> int:
-        """Parents times sizes."""
+        """The number of parents times the number of sizes."""
         return len(parents.center) * len(self.sizes)
 
     def hypotheses(
         self, grid: Grid, parents: Pose, index: Int[Array, " poses"]
     ) -> tuple[Pose, Int[Array, " poses"]]:
-        """Sizes run fastest."""
+        """Sizes vary fastest along the numbering."""
         parent, which = jnp.divmod(index, len(self.sizes))
         size = jnp.asarray(self.sizes)[which] * grid.scale
         return Pose(parents.center[parent], parents.rotation[parent], size), parent
@@ -140,7 +140,7 @@ class FullSpace:
     """Every position under every one of these rotations and sizes."""
 
     positions: Positions
-    rotations: Float[Array, "turns dim dim"]
+    rotations: Float[Array, "rotations dim dim"]
     sizes: Float[Array, "sizes dim"]
 
     def count(self, grid: Grid, parents: Pose) -> Int[jax.Array, ""]:
@@ -150,12 +150,12 @@ class FullSpace:
     def hypotheses(
         self, grid: Grid, parents: Pose, index: Int[Array, " poses"]
     ) -> tuple[Pose, Int[Array, " poses"]]:
-        """Sizes run fastest and rotations slowest, so neighbours read one integral image."""
+        """Rotations vary slowest, so that consecutive hypotheses read one integral image."""
         rest, which = jnp.divmod(index, len(self.sizes))
-        turn, site = jnp.divmod(rest, self.positions.count(grid, parents))
+        which_rotation, site = jnp.divmod(rest, self.positions.count(grid, parents))
         poses, parent = self.positions.hypotheses(grid, parents, site)
         size = jnp.asarray(self.sizes)[which] * grid.scale
-        return Pose(poses.center, jnp.asarray(self.rotations)[turn], size), parent
+        return Pose(poses.center, jnp.asarray(self.rotations)[which_rotation], size), parent
 
 
 @struct.dataclass(eq=False)
@@ -168,25 +168,25 @@ class Neighbours:
     offsets: Float[Array, "offsets 5"]
 
     def count(self, grid: Grid, parents: Pose) -> int:
-        """Parents times offsets."""
+        """The number of parents times the number of offsets."""
         return len(parents.center) * len(self.offsets)
 
     def hypotheses(
         self, grid: Grid, parents: Pose, index: Int[Array, " poses"]
     ) -> tuple[Pose, Int[Array, " poses"]]:
-        """Offsets run fastest."""
+        """Offsets vary fastest along the numbering."""
         parent, which = jnp.divmod(index, len(self.offsets))
         poses, offset = parents[parent], jnp.asarray(self.offsets)[which]
         length, aspect = poses.size[:, 0], poses.size[:, 1] / poses.size[:, 0]
         length = jnp.maximum(length + offset[:, 3] * grid.scale, length / 2)
         aspect = jnp.maximum(aspect + offset[:, 4], aspect / 2)
-        turn = jnp.asarray(rotations.from_vector(self.offsets[:, 2:3]))[which]
+        offset_rotation = jnp.asarray(rotations.from_vector(self.offsets[:, 2:3]))[which]
         center, size = poses.center + offset[:, :2] * grid.scale, [length, length * aspect]
-        return Pose(center, matmul(poses.rotation, turn), jnp.stack(size, -1)), parent
+        return Pose(center, matmul(poses.rotation, offset_rotation), jnp.stack(size, -1)), parent
 
 
 def _inverse(matrix: Float[Array, "dim dim"]) -> Float[Array, "dim dim"]:
-    """By cofactors, in full precision on every backend."""
+    """The inverse by cofactors, which has full float32 precision on every backend."""
     if len(matrix) == 2:
         cofactors = matrix[::-1, ::-1] * jnp.array([[1, -1], [-1, 1]])
     else:

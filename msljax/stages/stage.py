@@ -26,18 +26,20 @@ class Stage:
     """One step of a search.
 
     Attributes:
-      name: for people, and for a recipe to find the stage by.
+      name: identifies the stage in settings, in progress reports and for `Model.stage`.
       space: expands the candidates into hypotheses.
       evaluator: scores the hypotheses, and may correct them.
-      keep: how many survive.
-      pool: if more than `keep`, survivors are chosen among this many of the best so that they
-        differ. Otherwise one parent's hypotheses, corrected onto one spot, crowd out all rivals.
-      separation: a box within this share of the diagonal from a better one is a repeat of it.
-      passes: the pool is evaluated and corrected this many times in all. A score is far more
-        telling at the corrected pose.
-      inherit: the share of the parent's score that counts toward the ranking.
+      keep: how many candidates survive.
+      pool: if this exceeds `keep`, the survivors are chosen for diversity among this many of the
+        best. Otherwise one parent's hypotheses, all corrected to the same pose, can displace every
+        other candidate.
+      separation: in that choice, a box counts as a duplicate if a better one lies within this share
+        of its diagonal.
+      passes: how many times the best hypotheses are evaluated and corrected. A score is far more
+        reliable at the corrected pose.
+      inherit: the weight with which the parent's score is added to a hypothesis's own.
       chunk: how many hypotheses are evaluated at once.
-      sieves: filters that the hypotheses pass in turn before `evaluator` sees them.
+      sieves: a cascade of cheap classifiers that hypotheses must pass to reach `evaluator`.
       knows: how much of the pose its survivors estimate. Their other parameters are only
         placeholders, so a search near a given box leaves those unconstrained.
     """
@@ -139,7 +141,10 @@ def _best_hypotheses(
 
 
 def _diverse(found: Candidates, parent: Int[Array, " pool"], stage: Stage) -> Int[Array, " keep"]:
-    """The best of each parent, then the second best, and so on; repeated boxes come last."""
+    """The indices of the best of each parent, then the second best, and so on.
+
+    Duplicates of better boxes are taken last.
+    """
     count = len(parent)
     repeated = jnp.tril(neighbours(found.pose, stage.separation), -1).any(1)
     better_siblings = jnp.tril((parent[:, None] == parent) & ~repeated, -1).sum(1)
@@ -149,7 +154,7 @@ def _diverse(found: Candidates, parent: Int[Array, " pool"], stage: Stage) -> In
 
 
 def _ranked(score: Array, valid: Array) -> jax.Array:
-    """`top_k` would put NaN first."""
+    """The scores with -inf where they are invalid or NaN, which `top_k` would put first."""
     return jnp.where(valid & ~jnp.isnan(score), score, -jnp.inf)
 
 

@@ -29,13 +29,16 @@ from msljax.stages import (
     Steps,
 )
 
-_MIN_ROTATION = 1e-3  # radians; the spread about an axis that the training boxes never turn about
-_MAX_THINNESS = 2.0  # a thinner box gets a finer lattice and smaller shifts
-_MAX_REACH = 1.5  # of a pattern, in box sides from the centre
+_MIN_ROTATION = 1e-3  # In radians, the spread about an axis that the boxes never rotate about.
+# For a thin box, the lattice step and the shifts are based on this multiple of its short side
+# instead of on its mean side.
+_MAX_THINNESS = 2.0
+_MAX_REACH = 1.5  # A pattern reaches at most this many box sides from the centre.
 _POOL_PER_SURVIVOR = 8
-_ELONGATION = 0.3  # a usual shear for each radian of turn
+_ELONGATION = 0.3  # A typical object's outline shears by this much for each radian of rotation.
 _MAX_CHUNK = 1024
-_MOST_OF_THE_CIRCLE = 0.7  # where the training boxes cover this much, new ones will fill the gaps
+# If the training orientations cover this share of the circle, new cases will fill the gaps.
+_MOST_OF_THE_CIRCLE = 0.7
 
 
 class NetworkPlan(NamedTuple):
@@ -67,7 +70,7 @@ class _Row(NamedTuple):
 def plan_search(
     fingerprint: Fingerprint, settings: AutoSettings, grid_plan: GridPlan
 ) -> tuple[Candidates, list[NetworkPlan]]:
-    """What the search starts from, and its stages."""
+    """The candidates that the search starts from, and a plan for each of its stages."""
     dim = fingerprint.dim
     sizes = planning.sizes_at_unit_scale(fingerprint, grid_plan)
     size = np.exp(np.log(sizes).mean(0))
@@ -82,8 +85,8 @@ def plan_search(
         whole := math.ceil(math.pi / radius)
     ):
         orientations = orientations[0] @ rotations.evenly(dim, whole)
-    stretch = min(settings.scale.stretch, float(np.log(sizes).mean(1).std()))
-    scale_steps = np.stack([join_step(dim, 0, 0, k * stretch) for k in (0, -1, 1)])
+    log_scale = min(settings.scale.stretch, float(np.log(sizes).mean(1).std()))
+    scale_steps = np.stack([join_step(dim, 0, 0, k * log_scale) for k in (0, -1, 1)])
     # Where `max_turns` makes the orientations coarser, the stage meets larger errors.
     turn_deg = settings.orientation.turn_deg * radius / wanted
     orientation = dataclasses.replace(settings.orientation, turn_deg=turn_deg)
@@ -111,12 +114,12 @@ def _network_plan(
     own, size = row.settings, np.exp(np.log(sizes).mean(0))
     dim, side, is_oriented = fingerprint.dim, mean_side(sizes), row.knows != "position"
     scored = join_step(dim, True, is_oriented, True)
-    turn = np.minimum(math.radians(own.turn_deg), planning.rotation_limit(fingerprint))
-    turn = np.maximum(turn, _MIN_ROTATION)
+    angle = np.minimum(math.radians(own.turn_deg), planning.rotation_limit(fingerprint))
+    angle = np.maximum(angle, _MIN_ROTATION)
     shift = own.shift * np.minimum(side / size, _MAX_THINNESS)
-    spread = join_step(dim, shift, turn, own.stretch)
+    spread = join_step(dim, shift, angle, own.stretch)
 
-    # Before the orientation is known, a landmark has no usual place.
+    # A landmark's position in the box frame is only predictable once the orientation is known.
     box_landmarks = fingerprint.box_landmarks if is_oriented else fingerprint.box_landmarks[:, :0]
     landmark_mean = np.nanmean(box_landmarks, 0)
     reach = np.maximum(0.5, abs(landmark_mean).max(0, initial=0)) + own.margin * side / size
@@ -127,7 +130,7 @@ def _network_plan(
         standardise=settings.intensity == "relative",
         points=regular_pattern(own.side, np.minimum(reach, _MAX_REACH)),
         step_unit=spread * scored,
-        shear_unit=_ELONGATION * turn if reads_shear else np.zeros(0),
+        shear_unit=_ELONGATION * angle if reads_shear else np.zeros(0),
         landmark_mean=landmark_mean,
         landmark_unit=np.hypot(np.nanstd(box_landmarks, 0), shift),
     )
@@ -153,7 +156,8 @@ def _network_plan(
         vote_weight=own.vote_weight,
         muon=own.optimiser == "muon",
     )
-    # The first stages must not lose a rare case; the later ones should know that it is rare.
+    # The early stages see rare sizes more often, so that they do not lose such a case. The stages
+    # that estimate the size see the true distribution, so that their estimate is not biased.
     is_early = row.knows != "pose"
     weights = planning.rarity_weights(sizes) if is_early else np.full(len(sizes), 1 / len(sizes))
     sampling = ExampleSampling(
@@ -172,7 +176,7 @@ def _trunk(name: str, own: StageSettings, dim: int) -> nn.Module:
 
 
 def _lattice_chunk(fingerprint: Fingerprint, grid_plan: GridPlan, steps: np.ndarray) -> int:
-    """A chunk that most images fill, if their lattices fit into one."""
+    """A chunk size that holds the whole lattice of most training images, up to the largest size."""
     views = np.array(
         [g.field_of_view / grid_plan.scale(g.field_of_view) for g in fingerprint.images]
     )

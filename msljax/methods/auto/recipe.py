@@ -24,7 +24,7 @@ _MINED, _MINING_POOL, _MINING_SEPARATION = 16, 128, 0.15
 
 @dataclasses.dataclass(frozen=True)
 class Auto:
-    """The recipe. `Auto({"scale": {"features": f, "trunk": m}})` puts your own code in a stage.
+    """The default method. `Auto({"scale": {"trunk": module}})` puts your own code in a stage.
 
     Attributes:
       custom: by stage name, a feature function (`msljax.features.Features`), a Flax trunk

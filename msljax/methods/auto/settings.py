@@ -14,29 +14,30 @@ class StageSettings:
     """One stage's pattern, network, training and survivors.
 
     Attributes:
-      side: the dense pattern's points along each axis.
-      margin: how far it reaches beyond the box, in mean box sides.
-      level: the pyramid level that it reads for a box of the mean size.
+      side: the number of points along each axis of the pattern, before pruning.
+      margin: how far the pattern reaches beyond the box, in mean box sides.
+      level: the pyramid level that the pattern reads for a box of the mean size.
       interpolation: "linear", or "nearest", which is several times as fast in 3D.
-      widths: the hidden layers.
+      widths: the widths of the hidden layers.
       points: how many points pruning leaves to a sparse MLP; 0 keeps all.
       patch: if not 0, the network is `LocalPatches` with patches of this side, not a sparse MLP.
       stride: the distance between those patches.
-      joint: the width of a layer over all those patches; with 0 they vote one by one.
-      shift: the spread of the position errors that it learns to correct, in mean box sides.
-      turn_deg: the same for orientation, about each axis.
-      stretch: the same for the log of each side.
+      joint: the width of a layer over all patches together. With 0, each patch predicts on its own.
+      shift: the typical position error that the stage learns to correct, in mean box sides.
+      turn_deg: the typical orientation error about each axis.
+      stretch: the typical error in the log of each side.
       warp: see `Augmentation`. Fully connected networks lose precision under a strong one.
       far_share: the share of examples that come from the previous stage's survivors.
-      steps: training steps, before `effort`.
-      batch: examples in each step.
-      learning_rate: the peak.
-      optimiser: "muon" learns more in a step, and its steps take longer.
+      steps: the number of training steps, which `effort` multiplies.
+      batch: the number of examples in each step.
+      learning_rate: the peak learning rate.
+      optimiser: "adamw" or "muon". Muon needs fewer steps, but each takes longer.
       vote_weight: see `Schedule`.
       keep: how many candidates survive.
       separation: see `Stage`.
       passes: see `Stage`.
-      inherit: see `Stage`. The stages err in different places, so their sum errs least.
+      inherit: see `Stage`. The stages make different mistakes, so their summed score is the most
+        reliable.
     """
 
     side: int = setting(low=2, high=64)
@@ -70,27 +71,29 @@ class AutoSettings:
 
     Attributes:
       effort: multiplies every stage's training steps.
-      voxels_per_side: the working resolution, across the mean box side.
+      voxels_per_side: the working resolution, as the number of voxels across the mean box side.
       intensity: "calibrated" applies one window to all images, as CT allows; "relative" scales
         each image and each hypothesis on its own. The default is decided from the images.
-      lattice_step: between position hypotheses, in mean box sides. Corrections let it be coarse.
-      size_ratio: the scan tries another size for each such ratio in the training sizes.
+      lattice_step: the distance between position hypotheses, in mean box sides. It can be coarse
+        because the networks correct the position.
+      size_ratio: the ratio between the sizes that the scan tries. They span the training sizes.
       turn_radius_deg: every likely orientation is this near to one that is tried.
       max_turns: the radius grows until no more orientations than this are tried.
-      view_share: the share of the first two stages' examples that are turned to a random
-        orientation among those tried, so that rare ones are learned too.
-      looks: the most searches in an image, each on a lattice between those before.
-      sure_score: a box with this score, a weighted sum of the stages' log odds, ends the looks.
+      view_share: the share of the first two stages' examples that are rotated to a random
+        orientation among those tried, so that rare orientations are learned too.
+      looks: the most searches of one image. Each further one uses a shifted lattice.
+      sure_score: no further search is made once a box reaches this score, which is a weighted sum
+        of the stages' log odds.
       cluster_radius: survivors within this share of the diagonal are averaged.
-      weight_decay: AdamW's.
+      weight_decay: see `Schedule`.
       gamma: see `Augmentation`.
       bias: see `Augmentation`.
       shear: see `Augmentation`; only in the last two stages, for undirected boxes.
-      scan: a tiny network that passes over the whole lattice, and also guesses the size.
-      position: a larger one, on the best sites.
-      orientation: tries the turns.
-      scale: tries three sizes.
-      refine: checks the few survivors at full resolution.
+      scan: the first stage, a tiny network that scores the whole lattice and estimates the size.
+      position: a larger network, which scores the best lattice sites again.
+      orientation: the stage that tries each likely orientation.
+      scale: the stage that tries three sizes.
+      refine: the stage that corrects the few survivors at full resolution.
       fine: the last stage, in which local patches vote on the correction.
     """
 
@@ -144,7 +147,7 @@ class AutoSettings:
 
 STAGE_NAMES = tuple(f.name for f in dataclasses.fields(AutoSettings) if f.type is StageSettings)
 
-# Volumes are coarser against their objects and come in fewer cases, so errors are wider.
+# Volumes have fewer voxels across the object and come in fewer cases, so errors are larger.
 _IN_3D = {
     "voxels_per_side": 32,
     "turn_radius_deg": 22,
@@ -168,7 +171,8 @@ _IN_3D = {
     },
 }  # fmt: skip
 
-# The first stages must now know the object from every side, which takes capacity and time.
+# With `any_rotation`, the first stages must recognise the object in every orientation, which takes
+# larger networks and longer training.
 _ANY_ROTATION = {
     2: {
         "scan": {"widths": (64, 32), "points": 80, "keep": 96},
@@ -195,7 +199,7 @@ _USUAL_CASES, _MAX_EFFORT = 500, 3.0
 
 
 def default_settings(dim: int, cases: int, calibrated: bool, any_rotation: bool) -> AutoSettings:
-    """The defaults for a training set. Large ones repay longer training."""
+    """The defaults for a training set. A large one is trained for longer."""
     settings = AutoSettings(
         effort=round(min(max(math.sqrt(cases / _USUAL_CASES), 1.0), _MAX_EFFORT), 1)
     )

@@ -1,4 +1,4 @@
-"""Training the papers' searches: each classifier learns from what the stages before it leave."""
+"""The training that the papers' methods share: each stage is a classifier of labelled poses."""
 
 import dataclasses
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -25,7 +25,7 @@ from msljax.stages import (
     train_stages,
 )
 
-_MOST_MINED = 4000  # candidates for each image, which bounds the time and memory of mining
+_MOST_MINED = 4000  # Mining widens a stage to at most this many survivors, to bound the memory.
 
 Learn: TypeAlias = Callable[
     [jax.Array, StageSpace, TrainingSet, Samples], Generator[Progress, None, Stage]
@@ -43,9 +43,10 @@ def fit_stages(
     settings: Any,
     finished: Sequence[Stage],
 ) -> Generator[Progress, None, Detector]:
-    """Labels each space's hypotheses on the survivors of the stage before, and learns its stage.
+    """Trains a detector with one stage for each space.
 
-    Each stage learns from one shard. `settings` are `SearchSettings` with `samples`.
+    A stage's negatives are the hypotheses that it would expand from the previous stage's survivors.
+    Each stage learns from one shard. `settings` is a `SearchSettings` that also has `samples`.
     """
     start, keys = (
         planning.start_candidates(fingerprint, plan),

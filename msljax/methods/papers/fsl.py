@@ -30,18 +30,18 @@ class FslSettings(marginal.SearchSettings):
     """The coarse lattice, the samples and each classifier. Each fine stage halves every step.
 
     Attributes:
-      position_step: in X and Y.
-      turn_step_deg: in θ.
-      length_step: in Sx.
-      aspect_step: in a = Sy / Sx.
-      counts: of the coarse hypotheses in X, Y, θ, Sx and a, about the middle of the image and of
-        the training ranges. With 0, there are as many as it takes to cover those.
+      position_step: the coarse step in X and Y.
+      turn_step_deg: the coarse step in θ.
+      length_step: the coarse step in Sx.
+      aspect_step: the coarse step in a = Sy / Sx.
+      counts: the numbers of coarse hypotheses in X, Y, θ, Sx and a, centred on the image and on the
+        training ranges. With 0, there are as many as it takes to cover those.
       tolerance: a positive is within this many of its stage's steps.
       samples: what the trees learn from.
-      coarse: C_coarse.
-      bootstrap: C_coarse^bootstrap.
-      fine1: C_fine^1.
-      fine2: C_fine^2.
+      coarse: the paper's classifier C_coarse.
+      bootstrap: its C_coarse^bootstrap.
+      fine1: its C_fine^1.
+      fine2: its C_fine^2.
     """
 
     position_step: float = setting(low=1e-6)
@@ -114,8 +114,8 @@ def plan_spaces(
         np.array([[length, length * aspect] for length in lengths for aspect in aspects]),
     )
     aspect_step = 0.0 if marginal.is_square(sizes) else settings.aspect_step
-    position, turn = settings.position_step, math.radians(settings.turn_step_deg)
-    steps = np.array([position, position, turn, settings.length_step, aspect_step])
+    position, angle = settings.position_step, math.radians(settings.turn_step_deg)
+    steps = np.array([position, position, angle, settings.length_step, aspect_step])
     around = np.array(list(itertools.product((-1, 0, 1), repeat=5)))
 
     def tolerance(share: float) -> Tolerance:

@@ -33,16 +33,16 @@ from msljax.stages import (
 )
 from msljax.stages.learning.examples import EXAMPLES
 
-_SAMPLES_IN_A_CHUNK = 2**19  # about what stays in a CPU's cache
+_SAMPLES_IN_A_CHUNK = 2**19  # About this many sampled values fit into a CPU's cache.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SpaceChoices:
-    """What differs between the three spaces.
+class MsdlStageSettings:
+    """The settings that differ between the three stages.
 
     Attributes:
       level: the pyramid level that the patch reads.
-      room: how many hypotheses each cascade network can pass on.
+      room: the capacity of each cascade network: the most hypotheses that it can pass on.
       keep: how many candidates survive.
     """
 
@@ -56,22 +56,23 @@ class MsdlSettings(marginal.SpaceSettings):
     """The spaces, and the networks, which are the same in each. The sizes are the paper's.
 
     Attributes:
-      side: the patch's points along each axis.
+      side: the number of points along each axis of the patch.
       extent: the patch's side, in box sides.
-      widths: the main network's hidden layers.
-      cascade_widths: a cascade network's.
+      widths: the widths of the main network's hidden layers.
+      cascade_widths: the widths of a cascade network's hidden layers.
       cascade: the most networks in a cascade; with 0 there is none.
       pruning: "filter" is Algorithm 1 as printed. "points" prunes the same weights in every filter,
         so that their points need not be sampled.
       sparsity: the share of the main network's first layer that is pruned. With 0, no network is
         pruned: that is MSDL-full.
       cascade_sparsity: the same for the cascade's networks, which see every hypothesis.
-      pruning_steps: the steps of the pre-training and of the pruning rounds, which cost the most.
-      pruning_rounds: how many.
-      steps: the main network's further steps.
-      cascade_steps: a cascade network's.
-      batch: samples in each step, half of them positive.
-      learning_rate: the peak.
+      pruning_steps: the number of steps of the pre-training and the pruning rounds together. They
+        sample the whole patch, and so cost the most.
+      pruning_rounds: the number of pruning rounds.
+      steps: the number of steps that the main network takes after pruning.
+      cascade_steps: the number of steps that a cascade network takes after pruning.
+      batch: the number of samples in each step, half of them positive.
+      learning_rate: the peak learning rate.
       warp: see `Augmentation`.
       samples: what the networks learn from.
     """
@@ -94,9 +95,9 @@ class MsdlSettings(marginal.SpaceSettings):
     samples: marginal.SampleSettings = marginal.SampleSettings(
         positives=20_000, negatives=1_000_000
     )
-    position: SpaceChoices = SpaceChoices(level=1, keep=50)
-    orientation: SpaceChoices = SpaceChoices(level=0, keep=50)
-    scale: SpaceChoices = SpaceChoices(level=0, keep=100)
+    position: MsdlStageSettings = MsdlStageSettings(level=1, keep=50)
+    orientation: MsdlStageSettings = MsdlStageSettings(level=0, keep=50)
+    scale: MsdlStageSettings = MsdlStageSettings(level=0, keep=100)
 
 
 class Msdl:
@@ -106,7 +107,9 @@ class Msdl:
     custom: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
     def defaults(self, fingerprint: Fingerprint) -> MsdlSettings:
-        """The spaces of `msl` in 3D. In 2D the patch has few points to spare."""
+        """The spaces are those of `msl` in 3D. A 2D patch has fewer points, so it is pruned
+        less.
+        """
         settings = MsdlSettings(**marginal.coarse_spaces(fingerprint))
         if fingerprint.dim == 2:
             changes = {"sparsity": 0.4, "cascade_sparsity": 0.75, "position.keep": 100}
@@ -141,7 +144,7 @@ def _learned(
     samples: Samples,
 ) -> Generator[Progress, None, Stage]:
     """One space's cascade, and its main network on the samples that the cascade leaves."""
-    own: SpaceChoices = getattr(settings, space.name)
+    own: MsdlStageSettings = getattr(settings, space.name)
     augmentation = marginal.pose_augmentation_of(fingerprint, settings.samples)
     keys = list(jax.random.split(key, 2 * (settings.cascade + 1)))
     total, done = settings.cascade + 1, 0.0
@@ -175,7 +178,7 @@ def _learned(
 
 
 def _untrained(
-    dim: int, own: SpaceChoices, settings: MsdlSettings, is_main: bool
+    dim: int, own: MsdlStageSettings, settings: MsdlSettings, is_main: bool
 ) -> tuple[Network, Schedule]:
     network = Network(
         Intensities(own.level, linear=False),

@@ -29,7 +29,7 @@ class MslSettings(marginal.SpaceSettings):
     scale: TreeSettings = TreeSettings(root_stumps=64, sieve_rooms=(1000,), keep=100)
 
 
-# There are fewer cases to learn from, and the lattice limits the error more than the trees do.
+# Trees are smaller in 3D. There are fewer cases, and the lattice's step dominates the error.
 _SMALLER = {"nodes": 12, "stumps": 80, "sieve_rooms": (5000,)}
 _IN_3D = {
     "samples": {"images": 1000, "mined": 300, "negatives": 1_500_000, "features_per_node": 3072},

@@ -30,7 +30,7 @@ from msljax.stages import (
 )
 
 _HAAR_POOL = 100_000
-_VALUES_IN_A_CHUNK = {Haar: 2**16, Steerable: 2**19}  # measured on a CPU
+_VALUES_IN_A_CHUNK = {Haar: 2**16, Steerable: 2**19}  # These were the fastest on a CPU.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,16 +38,17 @@ class TreeSettings:
     """One stage's features, tree and survivors.
 
     Attributes:
-      features: the kind.
-      margin: how far they reach beyond the box, in mean box sides.
+      features: "steerable" or "haar".
+      margin: how far the features reach beyond the box, in mean box sides.
       side: steerable features lie on a regular pattern with this many points along each axis.
-      levels: and are read on these pyramid levels.
+      levels: the pyramid levels on which steerable features are read.
       nodes: see `Growth`.
       stumps: see `Growth`.
       root_stumps: see `Growth`.
-      sieve_nodes: the tree's first nodes rank all hypotheses, and more nodes the best of those.
-      sieve_rooms: how many each of these rankings passes on. With 0 it is left out, so that
-        `sieve_rooms=0` gives every hypothesis the whole tree.
+      sieve_nodes: each entry makes a sieve of that many of the tree's first nodes. The first sieve
+        ranks all hypotheses, and each later one ranks those that passed.
+      sieve_rooms: the capacity of each sieve: how many hypotheses it passes on. With 0 the sieve is
+        left out, so `sieve_rooms=0` evaluates the whole tree on every hypothesis.
       keep: how many candidates survive.
     """
 
@@ -68,10 +69,10 @@ class TreeSamples(marginal.SampleSettings):
     """What the trees learn from.
 
     Attributes:
-      images: the training images are joined by rounds of varied copies until there are this many,
-        memory allowing. 0 uses no copies, as in the paper.
-      per_node: `Growth.samples`.
-      features_per_node: `Growth.features`.
+      images: augmented images are added to the training images until there are this many, if memory
+        allows. With 0 there is no augmentation, as in the paper.
+      per_node: see `Growth.samples`.
+      features_per_node: see `Growth.features`.
     """
 
     images: int = setting(2500)

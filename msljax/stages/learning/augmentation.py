@@ -1,6 +1,6 @@
-"""Random warps and contrast changes.
+"""Random warps and contrast changes of a network's training examples, on the device.
 
-No image is ever resampled. Warping the sampling pattern shows the network the same thing.
+No image is resampled: warping the sampling pattern gives the network the same input.
 """
 
 import dataclasses
@@ -19,14 +19,14 @@ _KNOTS_PER_AXIS = {2: 5, 3: 4}
 
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
-    """Standard deviations of the random changes to each example.
+    """The strengths of the random changes to each example, as standard deviations.
 
     Attributes:
-      warp: of a smooth displacement, in box sides. It leaves the box's faces where they are.
-      gamma: of the log of an exponent on the intensities.
-      bias: of the log of a smooth gain.
-      shear: of a symmetric shear. It teaches a network to read an outline's shear by itself,
-        where it would otherwise infer it from how the anatomy inside is turned.
+      warp: the strength of a smooth displacement field, in box sides. The box's faces stay fixed.
+      gamma: the strength of the log of an exponent on the intensities.
+      bias: the strength of the log of a smooth multiplicative bias field.
+      shear: the strength of a symmetric shear. It teaches a network to measure the shear of an
+        outline directly, and not to infer it from the rotation of the anatomy inside.
     """
 
     warp: float = 0.0
@@ -37,7 +37,7 @@ class Augmentation:
     def warped(
         self, noise: Float[Array, "poses fields knots"], points: Float[Array, "points dim"]
     ) -> Float[jax.Array, "poses points dim"]:
-        """Where each pose samples in place of `points`."""
+        """The warped pattern that each pose samples instead of `points`."""
         basis = _warp_basis(points)
         shifts = [noise[:, axis] @ basis.T for axis in range(points.shape[-1])]
         shift = jnp.stack(shifts, -1) * (self.warp * _pinned(points))
@@ -46,7 +46,10 @@ class Augmentation:
     def warped_position(
         self, noise: Float[Array, "poses fields knots"], original: Float[Array, "poses n dim"]
     ) -> Float[Array, "poses n dim"]:
-        """Where places show in warped samples: the x for which x + shift(x) is the place."""
+        """Where points of the image appear in the warped samples.
+
+        This solves x + shift(x) = `original` for x by fixed-point iteration.
+        """
         position = original
         for _ in range(2):
             shift = (noise[:, None, : original.shape[-1]] * _warp_basis(position)[:, :, None]).sum(
@@ -70,7 +73,7 @@ class Augmentation:
         points: Float[Array, "points dim"],
         samples: Float[jax.Array, "poses points *channels"],
     ) -> Float[jax.Array, "poses points *channels"]:
-        """The samples under a random gamma and bias field. Signs are kept."""
+        """The samples under a random gamma and bias field. Their signs are kept."""
         channels = (1,) * (samples.ndim - 2)
         exponent = jnp.exp(self.gamma * noise[:, -1, 0]).reshape(-1, 1, *channels)
         log_gain = self.bias * noise[:, -2] @ _smooth_basis(points).T
@@ -81,7 +84,11 @@ class Augmentation:
 
 
 def noise_shape(dim: int) -> tuple[int, int]:
-    """The random numbers of one example: a field for each axis, the bias, and single numbers."""
+    """The shape of one example's random numbers.
+
+    There is a row of knot values for the warp along each axis and one for the bias field. The last
+    row holds the gamma and the shear.
+    """
     return dim + 2, _KNOTS_PER_AXIS[dim] ** dim
 
 
@@ -104,5 +111,5 @@ def _warp_basis(points: Float[Array, "*batch dim"]) -> Float[Array, "*batch knot
 
 
 def _pinned(points: Array) -> jax.Array:
-    """Zero across each face of the box, so that a warped object still fills the same box."""
+    """A factor that stops the warp across each face, so the object still fills the same box."""
     return jnp.tanh(6 * (0.25 - points * points))

@@ -12,7 +12,7 @@ from msljax.imaging import Grid
 from msljax.stages.boosted import Boosted, selected
 from msljax.stages.learning.samples import Samples
 
-_VALUES_AT_ONCE = 2**16  # about what stays in a CPU's cache
+_VALUES_AT_ONCE = 2**16  # About this many feature values fit into a CPU's cache.
 
 
 def train_boosted(

@@ -28,10 +28,10 @@ def balanced_examples(
     tolerance: Tolerance,
     pose_augmentation: PoseAugmentation,
 ) -> Iterator[tuple[Grid, Examples]]:
-    """Endless sets of examples for `fit_network`, half of them positive.
+    """Yields sets of examples for `fit_network` without end, half of each set positive.
 
-    The parameters that the tolerance leaves out are varied, which shows the object turned and
-    stretched without changing a label.
+    The pose parameters that the tolerance ignores are varied at random. That shows the network the
+    object rotated and scaled, without changing any label.
     """
     rng = host_generator(key)
     truth, dim = jax.device_get(data.pose), data.pose.dim
@@ -42,8 +42,8 @@ def balanced_examples(
         pose, true_rotation = drawn.pose, np.asarray(truth.rotation)[drawn.case]
         rotation, factors = pose_augmentation.draw(rng, true_rotation)
         if np.isinf(tolerance.angle):
-            turned = true_rotation @ rotation.swapaxes(1, 2) @ pose.rotation
-            pose = dataclasses.replace(pose, rotation=turned)
+            relative = true_rotation @ rotation.swapaxes(1, 2) @ pose.rotation
+            pose = dataclasses.replace(pose, rotation=relative)
         if np.isinf(tolerance.size):
             pose = dataclasses.replace(pose, size=pose.size / factors)
         yield (

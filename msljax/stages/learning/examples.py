@@ -16,28 +16,32 @@ from msljax.stages.learning.training_set import TrainingSet
 from msljax.stages.spaces import Space
 
 EXAMPLES = 8192
-"""How many are drawn at once. With fixed shapes, all stages share one compiled program."""
+"""The number of examples in a set. It is fixed so that all stages share one compiled program."""
 
 _HYPOTHESES_PER_CASE = 1024
 _GOLDEN = (5**0.5 - 1) / 2
-_ERROR_SCALES = (0.3, 3.0)  # in spreads; squaring a uniform draw makes the small ones common
-_ZOOM_SHARE = 0.5  # of the variance of the size errors is common to all sides
-_HYPOTHESIS_JITTER = 0.5  # in spreads
-_RIGHT, _RIGHT_BLUR = 1.8, 0.33  # in spreads: where the label falls from 1 to 0, and how gently
-_CORRECTABLE = 2.2  # in spreads: farther poses are only scored
+_ZOOM_SHARE = 0.5  # This share of the variance of the size errors is common to all sides.
+
+# These distances from the true pose are in units of `ExampleSampling.spread`.
+_ERROR_SCALES = (0.3, 3.0)  # The range of the errors' scale. Small scales are drawn more often.
+_HYPOTHESIS_JITTER = 0.5  # The scale of the noise that is added to a stage's hypotheses.
+_POSITIVE, _LABEL_SOFTNESS = 1.8, 0.33  # The label falls from 1 to 0 here, over this width.
+_CORRECTABLE = 2.2  # The network learns to correct nearer poses, and only to score farther ones.
 
 
 class ExampleSampling(NamedTuple):
-    """Which poses a stage is shown, and which of them count as right.
+    """How the poses that a stage trains on are drawn, and which of them count as positive.
 
     Attributes:
-      spread: the size of the errors that the stage meets near the object, for each parameter.
-      scored: the parameters that the score looks at. If the orientation is not among them,
-        poses keep the orientation that the stage's hypotheses have.
-      views: the orientations under which such a stage must recognise the object.
-      view_share: the share of its examples that are shown under one of those, not as they lie.
-      far_share: the share of examples that are the stage's hypotheses, not made near the truth.
-      weights: how often each case is drawn; they sum to 1.
+      spread: for each pose parameter, the typical error that the stage meets near the object.
+      scored: which parameters the label depends on. If the orientation is not among them, the poses
+        keep the orientation of the stage's hypotheses.
+      views: the orientations of the object under which such a stage must recognise it.
+      view_share: the share of such a stage's examples that show the object in one of `views`
+        instead of its own orientation.
+      far_share: the share of examples that are taken from the stage's hypotheses. The others are
+        drawn around the true pose.
+      weights: the probability of drawing each case.
     """
 
     spread: Float[Array, " parameters"]
@@ -49,16 +53,16 @@ class ExampleSampling(NamedTuple):
 
 
 class Examples(NamedTuple):
-    """Poses on training images, and what a network should say about them.
+    """Poses on training images, and a network's targets for them.
 
     Attributes:
-      case: which image.
+      case: the index of the image.
       pose: the hypothesis.
-      flip: -1 on the box axis across which it is seen mirrored, else 1.
-      label: near 1 if it is near enough to the truth to be corrected, else near 0.
+      flip: -1 for a box axis across which the example is mirrored, and otherwise 1.
+      label: near 1 if the pose is close enough to the truth to be corrected, else near 0.
       correctable: whether `step` and `box_landmarks` are to be learned.
-      step: to the truth, as seen.
-      box_landmarks: the landmarks in its box frame, as seen.
+      step: the correction that leads to the true pose, mirrored with the example.
+      box_landmarks: the landmarks in the hypothesis's box frame, mirrored with the example.
       noise: standard normal numbers for `augmentation`.
     """
 
@@ -78,7 +82,7 @@ def hypotheses_of(
 ) -> Pose:
     """For each case, `count` hypotheses spread over what its parents expand into."""
     cases = len(parents.center)
-    # Multiples of the golden ratio fill the range evenly, in step with no period in it.
+    # Multiples of the golden ratio cover the range evenly and do not alias with a lattice's rows.
     shares = np.sort(np.arange(count) * _GOLDEN % 1)
 
     def spread(case: jax.Array) -> Pose:
@@ -101,11 +105,11 @@ def draw_examples(
     """The `number`-th set of examples: poses around the truth, mixed with `hypotheses_of`."""
     dim, symmetry = data.pose.dim, data.symmetry
     noise_shape = augmentation.noise_shape(dim)
-    # One draw serves everything, since each call of the generator is slow to compile.
+    # All random numbers come from one call, since each call of the generator is slow to compile.
     widths = np.cumsum([8, sampling.spread.size + 1, np.prod(noise_shape)])
     uniform = jax.random.uniform(jax.random.fold_in(key, number), (count, widths[-1]), minval=1e-6)
     chances, error, noise = jnp.split(uniform, widths[:-1], axis=1)
-    case, pick, far, error_scale, half_turn, view, turned, mirrored = chances.T
+    case, pick, far, error_scale, half_turn, view, view_chance, mirrored = chances.T
 
     case = jnp.searchsorted(jnp.cumsum(sampling.weights)[:-1], case)
     truth, hypothesis = data.pose[case], hypotheses[case, _index(pick, _HYPOTHESES_PER_CASE)]
@@ -116,21 +120,19 @@ def draw_examples(
         rotation = matmul(rotation, half_turns[_index(half_turn, len(half_turns))])
     is_oriented = sampling.scored[dim]
     rotation = jnp.where(is_far[..., None] | ~is_oriented, hypothesis.rotation, rotation)
-    # Turning the pattern by R_truth · viewᵀ shows the object as if it lay under that view.
-    world_turn = matmul(
-        truth.rotation, transpose(sampling.views[_index(view, len(sampling.views))])
-    )
-    is_turned = (turned < sampling.view_share)[:, None, None] & ~is_oriented
+    # Rotating the pattern by R_truth · viewᵀ shows the object as if it had the view's orientation.
+    to_view = matmul(truth.rotation, transpose(sampling.views[_index(view, len(sampling.views))]))
+    takes_view = (view_chance < sampling.view_share)[:, None, None] & ~is_oriented
     low, high = _ERROR_SCALES
     scale = jnp.where(is_far, _HYPOTHESIS_JITTER, low + (high - low) * error_scale[:, None] ** 2)
     error = _normal(error)
-    is_stretch = join_step(dim, False, False, True)
+    is_log_scale = join_step(dim, False, False, True)
     zoomed = _ZOOM_SHARE**0.5 * error[:, -1:] + (1 - _ZOOM_SHARE) ** 0.5 * error[:, :-1]
     poses = Pose(
         jnp.where(is_far, hypothesis.center, truth.center),
-        jnp.where(is_turned, matmul(world_turn, rotation), rotation),
+        jnp.where(takes_view, matmul(to_view, rotation), rotation),
         jnp.where(is_far, hypothesis.size, truth.size),
-    ).moved(jnp.where(is_stretch, zoomed, error[:, :-1]) * sampling.spread * scale)
+    ).moved(jnp.where(is_log_scale, zoomed, error[:, :-1]) * sampling.spread * scale)
 
     step = poses.step_to(relabelled_like(truth, poses) if symmetry.undirected else truth)
     box_landmarks, flip = poses.to_box(data.landmarks[case]), jnp.ones((count, dim))
@@ -141,7 +143,7 @@ def draw_examples(
         swapped = box_landmarks[:, np.array(symmetry.swaps, int)]
         box_landmarks = jnp.where(is_mirrored[..., None], swapped, box_landmarks) * flip[:, None]
     distance = jnp.sqrt(jnp.mean((step / sampling.spread) ** 2, -1, where=sampling.scored))
-    label = jax.nn.sigmoid((_RIGHT - distance) / _RIGHT_BLUR)
+    label = jax.nn.sigmoid((_POSITIVE - distance) / _LABEL_SOFTNESS)
     noise = _normal(noise).reshape(count, *noise_shape)
     return Examples(case, poses, flip, label, distance < _CORRECTABLE, step, box_landmarks, noise)
 

@@ -36,8 +36,8 @@ from msljax.stages.learning.training_set import Shards
 from msljax.stages.network import Network
 from msljax.stages.spaces import Space
 
-_VISITS = 4  # to each shard, so that the last steps do not all see the same cases
-_L1_SMOOTHING = 0.1  # in output units
+_VISITS = 4  # Each shard is visited this often, so the last steps do not all see the same cases.
+_L1_SMOOTHING = 0.1  # The L1 loss is quadratic below about this error, in output units.
 
 
 def train_network(
@@ -53,13 +53,13 @@ def train_network(
     """Trains a network to score and correct poses; see `fit_network`.
 
     Args:
-      key: decides everything random.
-      network: the pattern and architecture.
+      key: the PRNG key.
+      network: the untrained network, which gives the pattern and the architecture.
       space: the stage's hypotheses.
-      data: the training set. Its shards take turns.
+      data: the training set. Its shards are visited in rotation.
       parents: for each shard and case, the previous stage's survivors.
-      sampling: which examples are drawn.
-      schedule: how they are learned.
+      sampling: how the examples are drawn.
+      schedule: how the network is optimised.
     """
     init_key, step_key = jax.random.split(key)
     shards = len(data.members)
@@ -96,7 +96,7 @@ def fit_network(
     counts = []
     if isinstance(network.trunk, SparseMLP) and 0 < schedule.points < dense:
         counts = pruning_counts(dense, schedule.points, schedule.pruning_rounds)
-    # Half of the pruning's steps are pre-training.
+    # The first half of the pruning phase trains the dense network, and the rounds share the rest.
     ends = np.linspace(0.5, 1, len(counts) + 1)[1:] * schedule.pruning_share * schedule.steps
     bounds, taken = [0, *ends.astype(int).tolist(), schedule.steps], 0
 
@@ -174,7 +174,10 @@ def _take_steps(
     schedule: Schedule,
     pruning: bool,
 ) -> tuple[Network, optax.OptState]:
-    """Steps `steps[1]` to `steps[2]`, of an optimiser that started at `steps[0]`."""
+    """Takes the steps from `steps[1]` up to `steps[2]` on one set of examples.
+
+    `steps[0]` is the step at which the optimiser's state was initialised.
+    """
     masks = network.variables["masks"]
     kept = kept_points(masks, len(network.points)) if pruning else None
     optimiser = optimiser_for(schedule, masks, steps[0])

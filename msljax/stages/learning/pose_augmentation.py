@@ -1,4 +1,7 @@
-"""How the object is turned and stretched in training, where that changes no label. Host only."""
+"""Random rotations and scalings of the object, for the papers' methods. Host only.
+
+They apply to the parameters that a stage does not estimate, so they change no label.
+"""
 
 import dataclasses
 
@@ -10,18 +13,18 @@ from msljax.geometry import rotations
 
 @dataclasses.dataclass(frozen=True)
 class PoseAugmentation:
-    """The random changes.
+    """The distribution of the random changes.
 
     Attributes:
-      turn: the largest turn about each box axis, in radians.
+      max_angle: the largest rotation about each box axis, in radians.
       zoom: the standard deviation of the log of a common factor on all sides.
-      stretch: the same for each side alone.
-      gamma: the same for an exponent on the intensities.
-      views: the orientations to expect.
-      view_share: the share of the objects that are turned to one of those.
+      stretch: the standard deviation of the log of a further factor on each side alone.
+      gamma: the standard deviation of the log of an exponent on the intensities.
+      views: samples of the orientations that the object may have in new images.
+      view_share: the share of the objects that are given one of `views` as their orientation.
     """
 
-    turn: Float[np.ndarray, " freedom"]
+    max_angle: Float[np.ndarray, " freedom"]
     zoom: float
     stretch: float
     gamma: float
@@ -31,11 +34,13 @@ class PoseAugmentation:
     def draw(
         self, rng: np.random.Generator, true_rotation: Float[np.ndarray, "objects dim dim"]
     ) -> tuple[Float[np.ndarray, "objects dim dim"], Float[np.ndarray, "objects dim"]]:
-        """For objects with these orientations, new ones, and a factor for each side."""
+        """Draws a new orientation for each object, and a scale factor for each of its sides."""
         count, dim = true_rotation.shape[:2]
         views = self.views[rng.integers(len(self.views), size=count)]
-        is_turned = rng.uniform(size=(count, 1, 1)) < self.view_share
-        turn = rotations.from_vector(self.turn * rng.uniform(-1, 1, (count, len(self.turn))))
+        takes_view = rng.uniform(size=(count, 1, 1)) < self.view_share
+        jitter = rotations.from_vector(
+            self.max_angle * rng.uniform(-1, 1, (count, len(self.max_angle)))
+        )
         noise = rng.normal(size=(count, dim + 1)).clip(-2, 2)
         factors = np.exp(self.zoom * noise[:, :1] + self.stretch * noise[:, 1:])
-        return np.where(is_turned, views, true_rotation @ turn), factors
+        return np.where(takes_view, views, true_rotation @ jitter), factors

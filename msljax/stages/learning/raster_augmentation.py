@@ -1,6 +1,7 @@
-"""Turned, stretched and mirrored rasters of the training images. Host only.
+"""Rotated, scaled and mirrored rasters of the training images. Host only.
 
-Haar features cannot be mirrored or turned as a sampling pattern can, so the images are.
+Haar features cannot be mirrored or rotated as a sampling pattern can, so the images themselves are
+resampled.
 """
 
 import concurrent.futures
@@ -16,7 +17,7 @@ from msljax.imaging import Grid, GridPlan, concatenate, rasterised
 from msljax.stages.learning.pose_augmentation import PoseAugmentation
 from msljax.stages.learning.training_set import TrainingSet
 
-_MAX_BYTES = 1_600_000_000  # joining the rasters and moving them to a device takes twice as much
+_MAX_BYTES = 1_600_000_000  # Joining the rasters and moving them to a device doubles this.
 _CASES_AT_ONCE = 32
 
 
@@ -27,10 +28,11 @@ def augmented_rasters(
     pose_augmentation: PoseAugmentation,
     count: int,
 ) -> TrainingSet:
-    """The rasters of all cases as they are, then of rounds of copies, without landmarks.
+    """The rasters of all cases, followed by rounds of augmented ones, without landmarks.
 
-    Rounds stop at `count` rasters, and even the first where memory would run short. Odd rounds are
-    mirrored, if the symmetry allows it.
+    Each round augments every case once, and odd rounds are mirrored if the symmetry allows it.
+    Rounds are added until there are `count` rasters or memory runs short. If even the original
+    cases do not fit, the last ones are left out with a warning.
     """
     assert plan.raster is not None
     raster_plan, data = plan.raster, jax.device_get(data)
@@ -52,20 +54,20 @@ def augmented_rasters(
         poses, size = [data.pose[: len(grids)]], _bytes(grids)
         while len(grids) < count and _bytes(grids) + size < _MAX_BYTES:
             mirror = data.symmetry.mirror if len(poses) % 2 else None
-            transforms, pose = _varied(rng, data.pose, pose_augmentation, mirror)
+            transforms, pose = _random_transforms(rng, data.pose, pose_augmentation, mirror)
             gammas = np.exp(pose_augmentation.gamma * rng.normal(size=cases))
             grids += pool.map(raster, range(cases), transforms, gammas)
             poses, size = [*poses, pose], _bytes(grids[-cases:])
     pose = jax.tree.map(lambda *leaves: np.concatenate(leaves), *poses)
     grid = concatenate(grids)
     grids.clear()
-    copies: TrainingSet = jax.device_put(
+    augmented: TrainingSet = jax.device_put(
         TrainingSet(grid, pose, np.zeros((len(pose.size), 0, dim)), data.symmetry)
     )
-    return copies
+    return augmented
 
 
-def _varied(
+def _random_transforms(
     rng: np.random.Generator, pose: Pose, pose_augmentation: PoseAugmentation, mirror: int | None
 ) -> tuple[Float[np.ndarray, "cases dim dim"], Pose]:
     """A linear map for each case, and the box that it leads to."""

@@ -18,14 +18,14 @@ from msljax.stages.spaces import Space
 
 
 class Tolerance(NamedTuple):
-    """How far a positive may be from the truth. Infinity leaves a parameter out of the space.
+    """How far a positive may be from the truth. A parameter with infinite tolerance is ignored.
 
-    A negative is more than twice as far in some parameter; what lies between is not trained on.
+    A negative is more than twice as far in some parameter. Poses in between are not trained on.
 
     Attributes:
-      position: along each of the world's axes, at scale 1.
-      angle: in radians.
-      size: of each side, at scale 1.
+      position: the distance along each world axis, for an image of scale 1.
+      angle: the angle between the orientations, in radians.
+      size: the difference in each side, for an image of scale 1.
     """
 
     position: float
@@ -35,7 +35,9 @@ class Tolerance(NamedTuple):
     def distance(
         self, poses: Pose, truth: Pose, scale: Float[Array, "..."] | float = 1.0
     ) -> Float[jax.Array, "..."]:
-        """In tolerances: a positive is within 1, and a negative beyond 2."""
+        """The largest error over its tolerance: at most 1 for a positive, above 2 for a
+        negative.
+        """
         lengths = [
             jnp.abs(a[..., axis] - b[..., axis]) / (limit * scale)
             for a, b, limit in (
@@ -75,17 +77,17 @@ def draw_samples(
     negatives: int,
     rotation_limit: Float[np.ndarray, " freedom"] | float = np.inf,
 ) -> Samples:
-    """Samples on the host, each class in the order of its cases.
+    """Draws a stage's samples and returns them on the host, each class sorted by case.
 
     Args:
-      key: decides the positives.
+      key: the PRNG key for the positives. The negatives are not random.
       space: the stage's hypotheses.
       data: the training set.
-      parents: for each of its first cases, the previous stage's survivors.
-      tolerance: what is positive and negative.
+      parents: the previous stage's survivors, for the first cases of `data`.
+      tolerance: defines the positives and the negatives.
       positives: about this many are drawn evenly within the tolerance of every case's truth.
       negatives: up to about this many are spread evenly over the hypotheses.
-      rotation_limit: positives turn no farther than this about each box axis.
+      rotation_limit: the largest angle about each box axis between a positive and the truth.
     """
     mined, cases = len(parents.center), len(data.landmarks)
     each = -(-negatives // mined)
@@ -121,19 +123,27 @@ def _near(
     rotation_limit: Array,
     count: int,
 ) -> Pose:
-    """Parameters outside the space are those of `usual`, a hypothesis on the first case."""
+    """Draws `count` positives for each case.
+
+    The parameters that the tolerance ignores are taken from `usual`, a hypothesis on the first
+    case.
+    """
     truth, scale, dim = data.pose[:, None], data.grid.scale[:, None, None], data.pose.dim
     shape = len(scale), count, 2 * dim + rotations.freedom(dim) + 1
     draws = jax.random.uniform(key, shape, minval=-1)
-    shift, stretch, turn = draws[..., :dim], draws[..., dim : 2 * dim], draws[..., 2 * dim : -1]
-    turn *= jnp.minimum(tolerance.angle, rotation_limit)
-    turn *= jnp.minimum(tolerance.angle / norm(turn), 1)[..., None]
-    rotation = matmul(truth.rotation, rotations.from_vector(turn))
+    shift, size_change, vector = (
+        draws[..., :dim],
+        draws[..., dim : 2 * dim],
+        draws[..., 2 * dim : -1],
+    )
+    vector *= jnp.minimum(tolerance.angle, rotation_limit)
+    vector *= jnp.minimum(tolerance.angle / norm(vector), 1)[..., None]
+    rotation = matmul(truth.rotation, rotations.from_vector(vector))
     if data.symmetry.undirected:
         half_turns = rotations.half_turns(dim)
         which = (abs(draws[..., -1]) * len(half_turns)).astype(int) % len(half_turns)
         rotation = matmul(rotation, jnp.asarray(half_turns)[which])
-    size = jnp.maximum(truth.size + stretch * tolerance.size * scale, truth.size / 2)
+    size = jnp.maximum(truth.size + size_change * tolerance.size * scale, truth.size / 2)
     return Pose(
         truth.center + shift * tolerance.position * scale,
         jnp.where(jnp.isinf(tolerance.angle), usual.rotation, rotation),

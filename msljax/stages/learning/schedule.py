@@ -17,24 +17,25 @@ _ADAM_B2 = 0.98
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
-    """How a network is optimised, with AdamW under a cosine decay.
+    """How a network is optimised and pruned. The learning rate follows a cosine decay.
 
     Attributes:
-      steps: in all.
-      batch: examples in each step.
-      learning_rate: the peak.
-      weight_decay: AdamW's.
+      steps: the total number of optimiser steps.
+      batch: the number of examples in each step.
+      learning_rate: the peak learning rate.
+      weight_decay: the decoupled weight decay, as in AdamW.
       augmentation: the random changes to each example.
       points: how many pattern points a `SparseMLP` ends with; 0 keeps all.
       pruning_share: the share of the steps by which pruning is done. Those steps sample the whole
         pattern and so cost the most.
-      pruning_rounds: each drops the same proportion of the remaining points.
-      vote_weight: of each cell's own likelihood beside the pooled error. It keeps cells useful on
-        their own, and teaches them their precision.
-      pruning: "points", or "filter", in which each filter keeps `points` weights of its own.
-      fan_in: if not 0, the first layer's rate is multiplied by the root of this over the number
-        of a filter's weights. Thousands of them, moving together, would saturate a sigmoid.
-      muon: the hidden layers' matrices take orthogonalised steps (Muon), not AdamW's.
+      pruning_rounds: the number of rounds. Each drops the same proportion of the remaining points.
+      vote_weight: the weight of each cell's own negative log likelihood in the loss, beside the
+        error of the pooled prediction. It keeps each cell accurate, and trains its precision.
+      pruning: "points" prunes whole sampling points, and "filter" lets each first-layer filter keep
+        `points` weights of its own.
+      fan_in: if not 0, each first-layer filter's learning rate is multiplied by sqrt(`fan_in` / its
+        number of weights). Thousands of weights that move together would saturate a sigmoid.
+      muon: whether the hidden layers' matrices are optimised with Muon instead of AdamW.
     """
 
     steps: int

@@ -14,12 +14,12 @@ from msljax.imaging import Grid
 
 @dataclasses.dataclass(frozen=True)
 class Symmetry:
-    """What leaves an example valid.
+    """The transformations under which a labelled example stays valid.
 
     Attributes:
-      undirected: any relabelling of the box's axes.
-      mirror: mirroring across this box axis.
-      swaps: for each landmark, the one that it becomes in the mirror.
+      undirected: whether every renaming of the box's axes gives the same box.
+      mirror: the box axis across which an example may be mirrored, if any.
+      swaps: for each landmark, the index of the one that it becomes in the mirror image.
     """
 
     undirected: bool = False
@@ -38,11 +38,11 @@ class TrainingSet:
 
 
 class Shards(NamedTuple):
-    """A training set in equal parts that each fit into memory. Usually there is one.
+    """A training set divided into equal shards that each fit into memory. Usually there is one.
 
     Attributes:
-      members: the numbers of each part's cases.
-      load: puts the part of this number on the device.
+      members: the indices of each shard's cases.
+      load: puts the shard with this index on the device.
     """
 
     members: Sequence[np.ndarray]
