@@ -68,7 +68,7 @@ def test_fsl_halves_table_1s_steps_twice():
     own = fingerprint(PAPER_SIZES)
     settings = Fsl().defaults(own)
     fine = fsl.plan_spaces(own, settings, Fsl().grid_plan(own, settings))[2:]
-    steps = [space.offsets.max(0) * [1, 1, 180 / np.pi, 1, 1] for _, space, _ in fine]
+    steps = [space.offsets.max(0) * [1, 1, 180 / np.pi, 1, 1] for _, space, *_ in fine]
     np.testing.assert_allclose(steps, [[4, 4, 10, 8, 0.1], [2, 2, 5, 4, 0.05]])
     parent = Pose(
         np.array([[1.0, 2]]), rotations.from_vector(np.ones((1, 1))), np.array([[80.0, 40]])
@@ -176,5 +176,5 @@ def test_a_cube_on_a_chord_takes_its_other_axes_from_the_object(rng):
 
 @pytest.mark.parametrize("parts", ["tip", "a+b+c", "a,a+b", "a+a", "a,"])
 def test_wrong_parts_are_refused(parts):
-    with pytest.raises(InputError, match="--parts"):
+    with pytest.raises(InputError, match="`parts=`"):
         declared_parts(parts, "abc")

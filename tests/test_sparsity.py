@@ -123,9 +123,7 @@ def test_compacted_inference_equals_the_masked_dense_network(rng, grid, prune):
 def test_a_cascade_scores_its_survivors_as_the_main_network_alone_would(
     rng, grid, monkeypatch, share, capacity, passed
 ):
-    monkeypatch.setattr(
-        msljax.stages.sieves, "_BLOCK", 128
-    )  # so that several selections are merged
+    monkeypatch.setattr("msljax.stages.sieves._BLOCK", 128)  # so that several blocks are merged
     first, second, main = network(rng, (4,)), network(rng, (4,)), network(rng, (8, 4))
     poses = random_poses(rng, 300, 2, reach=20)
     scores = [np.asarray(score(one, grid, poses)) for one in (first, second, main)]

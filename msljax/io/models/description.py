@@ -61,10 +61,10 @@ def rebuild(form: Any, arrays: Mapping[str, np.ndarray], custom: OwnCode) -> Any
             case list():
                 items = given if isinstance(given, tuple | list) else [None] * len(form)
                 return tuple(build(f, stage, field, g) for f, g in zip(form, items, strict=True))
-            case {"part": tag, **stored}:
-                stage = str(stored["name"]) if tag == "Stage" else stage
+            case {"part": tag, **fields}:
+                stage = str(fields["name"]) if tag == "Stage" else stage
                 own, (cls, attributes) = custom.get(stage, {}), SCHEMA[tag]
-                forms = {attributes[str(key)]: item for key, item in stored.items()}
+                forms = {attributes[str(key)]: item for key, item in fields.items()}
                 values = {
                     name: build(item, stage, name, getattr(given, name, own.get(name)))
                     for name, item in forms.items()
