@@ -13,12 +13,12 @@ from pathlib import Path
 import jax
 import numpy as np
 from absl import app, flags, logging
+from msljax.workflows.inference.programs import batch_answers
 
 import msljax
 from experiments.commands import OPTIONS, command, peer_ms
 from msljax.imaging import concatenate
 from msljax.io.images.reading import image_of
-from msljax.workflows.inference.programs import batch_answers
 from msljax.workflows.reporting.evaluation import case_errors, matched
 
 DATA = flags.DEFINE_string("data", None, "The folder of the sets.", required=True)

@@ -18,6 +18,7 @@ from .io.models.folder import save as save
 from .io.tables.reader import read_cases as read_cases
 from .io.tables.writer import write_cases as write_cases
 from .model import Model as Model
+from .model import find as find
 from .workflows.inference.detection import detect as detect
 from .workflows.inference.inspection import survivors as survivors
 from .workflows.inference.streaming import detect_all as detect_all

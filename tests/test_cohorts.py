@@ -12,13 +12,13 @@ import numpy as np
 import PIL.Image
 import pytest
 from helpers import rows
+from msljax.workflows.inference.runner import runner_of
 
 import msljax
 from msljax.geometry import corner_distance
 from msljax.io.journal import Journal, journal_of
 from msljax.workflows.cohort import recorder
 from msljax.workflows.inference import dask_executor
-from msljax.workflows.inference.runner import runner_of
 from msljax.workflows.phantoms import phantoms
 
 pytestmark = pytest.mark.usefixtures("loads_at_once")

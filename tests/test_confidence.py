@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 from helpers import STORED
+from msljax.workflows.inference.runner import Outline
 
 import msljax
 from msljax import Image, Pose
 from msljax.model import Calibration, SizeRange
 from msljax.workflows.inference.detection import Answer, judged
-from msljax.workflows.inference.runner import Outline
 from msljax.workflows.phantoms import phantoms
 from msljax.workflows.training.validation import validation_warning
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from helpers import storage_orders
 from lowering import lowered
+from msljax.workflows.inference.programs import batch_answers
 
 import msljax
 from msljax import Image, InputError
 from msljax.geometry import corner_distance
 from msljax.imaging import concatenate, prepare
-from msljax.workflows.inference.programs import batch_answers
 from msljax.workflows.phantoms import phantoms
 from msljax.workflows.training import calibrating
 from msljax.workflows.training import shards as training_grids

@@ -20,8 +20,8 @@ from msljax.io.images import itk, reading
 from msljax.io.inputs import frames_of, gather_cases
 from msljax.methods import Fingerprint
 from msljax.stages import Symmetry
+from msljax.workflows.image_mapping import map_images, with_reads
 from msljax.workflows.inference import dask_executor
-from msljax.workflows.threads import map_images, with_reads
 from msljax.workflows.training import shards as training_grids
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from absl import flags
 
-from msljax.cli.cache import cache_folder
+from msljax.cli.cache import use_compilation_cache
 from msljax.cli.options import check_file_output, define_spacing
 from msljax.errors import InputError
 
@@ -24,6 +24,14 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_list("crop_spacing", None, "mm per voxel: one number, or one an axis.", options)
     flags.DEFINE_list("crop_shape", None, "Voxels. Alone, it stretches the box to fit.", options)
     flags.DEFINE_string("slicer", None, "A folder for 3D Slicer markups.", options)
+    flags.DEFINE_integer(
+        "workers",
+        None,
+        "Processes to work in (by default, one a core if that pays).",
+        1,
+        None,
+        options,
+    )
     flags.DEFINE_string("scheduler", None, "The address of a Dask scheduler to run on.", options)
     flags.DEFINE_bool("resume", False, "Do only what is missing, and retry errors.", options)
     flags.DEFINE_bool("overwrite", False, "Replace existing outputs.", options)
@@ -35,6 +43,7 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
     from msljax.workflows.cohort.exports import Exports
     from msljax.workflows.cohort.run import detect_cohort
 
+    use_compilation_cache()
     output = Path(options.output)
     check_file_output(output, arguments, overwrite=True)
     exports = Exports(
@@ -58,10 +67,10 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
             output,
             spacing=options.spacing,
             exports=exports,
+            workers=options.workers,
             scheduler=options.scheduler,
             resume=options.resume,
             overwrite=options.overwrite,
-            cache=cache_folder(),
             begin=begin,
             progress=show,
         )

@@ -11,6 +11,7 @@ import jax
 import rich.console
 import rich.progress
 
+from msljax.errors import with_flags
 from msljax.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 15
@@ -20,7 +21,7 @@ _STATISTICS = {"mean": "mean", "std": "std", "median": "median", "worst10": "wor
 
 def say(message: str) -> None:
     """Tells the user something that is not a result."""
-    print(message, file=sys.stderr, flush=True)
+    print(with_flags(message), file=sys.stderr, flush=True)
 
 
 def say_backend() -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from absl import flags
 
 import msljax
+from msljax.errors import with_flags
 
 USAGE = "info MODEL|IMAGE|TABLE"
 ARGUMENTS = range(1, 2)
@@ -31,7 +32,7 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
         lines = _model(path)
     else:
         lines = _image(path)
-    print("\n".join(lines).lstrip())
+    print(with_flags("\n".join(lines).lstrip()))
     return 0
 
 

@@ -14,7 +14,7 @@ from types import ModuleType
 from absl import flags
 
 import msljax
-from msljax.errors import InputError
+from msljax.errors import InputError, with_flags
 
 COMMANDS = ("demo", "label", "train", "detect", "evaluate", "report", "info")
 
@@ -36,12 +36,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0 if words else _FAILED
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+            warnings.showwarning = _show_warning
             return _run(words[0], words[1:])
     except flags.Error as error:
         print(f"error: {error}; see `msljax {words[0]} --help`", file=sys.stderr)
     except InputError as error:
-        print(textwrap.indent(str(error), "error: "), file=sys.stderr)
+        print(textwrap.indent(with_flags(str(error)), "error: "), file=sys.stderr)
     except OSError as error:
         print(f"error: {error}", file=sys.stderr)
     except MemoryError as error:
@@ -51,6 +51,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("interrupted", file=sys.stderr)
         return _INTERRUPTED
     return _FAILED
+
+
+def _show_warning(message: object, *_: object, **__: object) -> None:
+    print(f"warning: {with_flags(str(message))}", file=sys.stderr)
 
 
 def _command(name: str) -> ModuleType:

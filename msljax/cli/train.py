@@ -7,7 +7,7 @@ from pathlib import Path
 from absl import flags
 
 import msljax
-from msljax.cli.cache import keep_compiled_programs
+from msljax.cli.cache import use_compilation_cache
 from msljax.errors import InputError
 
 USAGE = "train CASES.csv --model=DIR [FLAGS]"
@@ -58,7 +58,7 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
     check_destination(options.model, options.overwrite)
     cases = msljax.read_cases(arguments[0])
     checkpoints = checkpoint_folder(Path(options.model))
-    keep_compiled_programs()
+    use_compilation_cache()
     display.say_backend()
     with display.progress_display() as show:
         model = msljax.train(

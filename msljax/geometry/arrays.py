@@ -1,6 +1,6 @@
 """Array helpers that let one formula run in NumPy float64 on the host and under `jit`."""
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -8,11 +8,23 @@ import numpy as np
 from jaxtyping import Float
 
 Array: TypeAlias = jax.Array | np.ndarray
+SameArray = TypeVar("SameArray", bound=Array)
+"""For a function whose result is of the library that its argument is."""
 
 
 def namespace(*trees: Any) -> Any:
     """`jax.numpy` if any leaf is a JAX array or tracer, else `numpy`."""
-    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+    for tree in trees:  # NumPy's own arrays come first, since detection asks this dozens of times
+        if type(tree) is not np.ndarray and any(
+            isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree)
+        ):
+            return jnp
+    return np
+
+
+def is_traced(value: Any) -> bool:
+    """Whether it stands for an array inside `jit`, `vmap` or `grad`, and so has no values yet."""
+    return isinstance(value, jax.core.Tracer)
 
 
 def host_generator(key: jax.Array) -> np.random.Generator:
@@ -40,3 +52,19 @@ def norm(vector: Float[Array, "*batch n"]) -> Float[Array, "*batch"]:
     # Written out, since XLA is slow to reduce a short last axis.
     squared = sum(vector[..., i] ** 2 for i in range(vector.shape[-1]))
     return namespace(vector).sqrt(squared + 1e-24)
+
+
+def assigned(array: Array, index: Any, values: Any) -> Array:
+    """`array` with `values` at the index. NumPy's is changed in place, so pass only your own."""
+    if isinstance(array, np.ndarray):
+        array[index] = values
+        return array
+    return array.at[index].set(values)
+
+
+def incremented(array: Array, index: Any, values: Any) -> Array:
+    """The same with `values` added at the index."""
+    if isinstance(array, np.ndarray):
+        array[index] += values
+        return array
+    return array.at[index].add(values)

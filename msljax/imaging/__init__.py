@@ -2,8 +2,9 @@
 
 from msljax.imaging.cropping import crop, resample
 from msljax.imaging.grid import Grid, concatenate, sample
+from msljax.imaging.grid_plan import GridPlan
 from msljax.imaging.image import Image, Spacing, Unit
-from msljax.imaging.preparation import GridPlan, prepare, work_origin
+from msljax.imaging.preparation import prepare, work_origin
 from msljax.imaging.raster import RasterPlan, rasterised
 
 __all__ = [

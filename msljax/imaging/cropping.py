@@ -1,19 +1,20 @@
-"""Cutting a box out of an image, upright, and mapping a result back. Host only."""
+"""Cutting a box out of an image, upright, and mapping a result back."""
 
 import dataclasses
-import itertools
 import math
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-import scipy  # loads `ndimage` on first use, which takes a third as long as JAX
 from numpy.typing import ArrayLike
 
 from msljax.errors import InputError
 from msljax.geometry import Pose
+from msljax.geometry.arrays import is_traced
 from msljax.imaging.image import MAX_VOXELS, Image
-from msljax.imaging.voxels import finite
+from msljax.imaging.resampling import minimum, sampled, sampled_in_jax
 
-_BLUR_REACH = 3.0  # in standard deviations
 _SPACINGS = 1e-9, 1e4  # in mm: finer than any microscope's voxel, and longer than any patient
 _BYTES_PER_VOXEL = 24  # at the peak of cutting and writing a crop: its values, masks and indices
 
@@ -32,6 +33,8 @@ def crop(
     Values keep the source's unit. Outside the image they are its minimum. Where the crop is coarser
     than the source, the source is smoothed first, so that nothing aliases.
 
+    With `shape`, the voxels and the pose may be traced by `jit` or `vmap`.
+
     Args:
       image: the source.
       pose: the box, in its world coordinates.
@@ -46,18 +49,27 @@ def crop(
     """
     if not isinstance(pose, Pose) or np.shape(pose.center) != (image.dim,):
         raise InputError(f"a crop needs one {image.dim}D box; an absent or failed result has none")
-    extent = np.asarray(pose.size) + 2 * margin
-    if not (np.isfinite(extent) & (extent > 0)).all():
+    is_in_jit = any(map(is_traced, jax.tree.leaves((image, pose))))
+    if is_in_jit and (shape is None or is_traced(image.affine)):
+        raise InputError("under `jit` or `vmap`, a crop needs `shape=` and a concrete affine")
+    xp = jnp if is_in_jit else np
+    extent = xp.asarray(pose.size) + 2 * margin
+    if not is_in_jit and not (np.isfinite(extent) & (extent > 0)).all():
         raise InputError(f"a margin of {margin} leaves nothing of a box of size {pose.size}")
     finest = np.full(image.dim, image.spacing.min())
     steps = finest if spacing is None else per_axis("spacing", spacing, image.dim)
     lengths = per_axis("shape", extent / steps * (1 - 1e-7) if shape is None else shape, image.dim)
+    widest = steps
     if spacing is None and shape is not None:
-        steps = extent / lengths
-    affine = np.eye(image.dim + 1)
-    affine[:-1, :-1] = np.asarray(pose.rotation) * steps
-    affine[:-1, -1] = pose.center - affine[:-1, :-1] @ (lengths - 1) / 2
-    voxels = _sampled(image, affine, tuple(lengths), nearest, fill=None)
+        steps, widest = extent / lengths, np.linalg.norm(image.field_of_view) / lengths
+    axes = xp.asarray(pose.rotation) * steps
+    origin = xp.asarray(pose.center) - (axes * (lengths - 1) / 2).sum(-1)
+    affine = xp.vstack([xp.column_stack([axes, origin]), np.eye(image.dim + 1)[-1]])
+    voxels: Any
+    if is_in_jit:
+        voxels = sampled_in_jax(image, affine, tuple(lengths), nearest, widest.max())
+    else:
+        voxels = sampled(image, affine, tuple(lengths), nearest, fill=None)
     return dataclasses.replace(image, voxels=voxels, affine=affine)
 
 
@@ -113,57 +125,7 @@ def resample(
         across = np.linalg.solve(image.plane, np.eye(4) if like.plane is None else like.plane)
         affine = across[np.ix_([0, 1, 3], [0, 1, 3])] @ affine
     if fill is None and nearest:
-        fill = min(_minimum(image.voxels), 0)
+        fill = min(minimum(image.voxels), 0)
     return dataclasses.replace(
-        like, voxels=_sampled(image, affine, like.voxels.shape, nearest, fill)
+        like, voxels=sampled(image, affine, like.voxels.shape, nearest, fill)
     )
-
-
-def _sampled(
-    image: Image, affine: np.ndarray, shape: tuple[int, ...], nearest: bool, fill: float | None
-) -> np.ndarray:
-    """The image on the lattice of that shape and affine. Only what both cover is worked on."""
-    step, lengths = np.linalg.solve(image.affine, affine), np.array(image.voxels.shape)
-    dtype = image.voxels.dtype.newbyteorder("=") if nearest else np.dtype(np.float32)
-    sigma = np.sqrt(np.maximum((step[:-1, :-1] ** 2).sum(1) - 1, 0)) / 2 * (not nearest)
-    sigma = np.minimum(sigma, lengths)  # wider, it changes little and takes ever longer
-    wanted = _reached(np.linalg.inv(step), -0.5 + 0 * lengths, lengths - 0.5, 0, np.array(shape))
-    first, stop = _reached(step, wanted[0], wanted[1] - 1, 1 + _BLUR_REACH * sigma, lengths)
-    result = np.zeros(shape, dtype)
-    is_inside = np.zeros(shape, bool)
-    if (stop > first).all() and (wanted[1] > wanted[0]).all():
-        source = image.voxels[tuple(map(slice, first, stop))].astype(dtype, copy=False)
-        source = source if nearest else finite(source)
-        if sigma.max() > 0.1:
-            source = scipy.ndimage.gaussian_filter(
-                source, sigma, mode="nearest", truncate=_BLUR_REACH
-            )
-        part, matrix = tuple(map(slice, *wanted)), step[:-1, :-1]
-        offset = matrix @ wanted[0] + step[:-1, -1] - first
-        result[part] = scipy.ndimage.affine_transform(
-            source, matrix, offset, result[part].shape, order=1 - nearest, mode="nearest"
-        )
-        index = np.ogrid[part]
-        is_inside[part] = True
-        for row, length in zip(step, lengths, strict=False):
-            along = sum((row[k] * line for k, line in enumerate(index)), row[-1])
-            is_inside[part] &= (along >= -0.5) & (along < length - 0.5)
-    if not is_inside.all():
-        result[~is_inside] = _minimum(image.voxels) if fill is None else fill
-    return result
-
-
-def _reached(
-    step: np.ndarray, low: np.ndarray, high: np.ndarray, room: ArrayLike, lengths: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The index range that a box of indices, from `low` to `high`, covers on another lattice."""
-    corners = np.array(list(itertools.product(*zip(low, high, strict=True))))
-    corners = corners @ step[:-1, :-1].T + step[:-1, -1]
-    ends = np.floor(corners.min(0) - room), np.ceil(corners.max(0) + room) + 1
-    first, stop = (end.clip(0, lengths).astype(int) for end in ends)
-    return first, stop
-
-
-def _minimum(voxels: np.ndarray) -> float:
-    least = float(voxels.min())
-    return least if math.isfinite(least) else float(finite(voxels).min())

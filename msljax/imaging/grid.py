@@ -9,10 +9,10 @@ from typing import TypeVar, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int, UInt8, UInt32
+from jaxtyping import Bool, Float, Int, UInt8, UInt32
 
 from msljax.geometry import Array, Pose
-from msljax.geometry.arrays import matmul
+from msljax.geometry.arrays import assigned, incremented, matmul, namespace
 
 T = TypeVar("T")
 
@@ -21,6 +21,8 @@ WHITE = 255
 
 LEVELS = 4
 """The number of pyramid levels."""
+
+_LEAST_BUFFER = {2: 2**16, 3: 2**21}  # by dimension; most grids fit, and padding takes microseconds
 
 
 @jax.tree_util.register_dataclass
@@ -40,6 +42,7 @@ class Grid:
       scale: the object's expected size in this image, relative to the training set's mean.
       gradients: in a raster, a word for each entry of `voxels`: its intensity and its slopes.
       integrals: in a raster, a grid whose voxels are 32-bit sums, with a level for each angle.
+      content: in a grid that was prepared on a device and so is not trimmed, its `bounds`.
     """
 
     voxels: UInt8[Array, " voxels"]
@@ -49,6 +52,20 @@ class Grid:
     scale: Float[Array, "*batch"]
     gradients: UInt32[Array, " voxels"] | None = None
     integrals: "Grid | None" = None
+    content: Int[Array, "*batch 2 dim"] | None = None
+
+    @property
+    def bounds(self) -> Int[Array, "*batch 2 dim"]:
+        """The first and the last voxel of level 0 that are not trimmed away as background."""
+        if self.content is not None:
+            return self.content
+        xp, last = namespace(self.shape), self.shape[..., 0, :] - 2
+        return xp.stack([xp.ones_like(last), last], -2)
+
+    @property
+    def is_blank(self) -> Bool[Array, "*batch"]:
+        """Whether all is background. On the host, `prepare` raises an error instead."""
+        return self.bounds[..., 1, 0] < self.bounds[..., 0, 0]
 
     @classmethod
     def placeholder(cls, dim: int) -> "Grid":
@@ -66,28 +83,31 @@ class Grid:
         tables = (t[index] for t in (self.start, self.shape, self.voxel_from_work, self.scale))
         start, shape, affine, scale = tables
         integrals = self.integrals and self.integrals[index]
-        return Grid(self.voxels, start, shape, affine, scale, self.gradients, integrals)
+        content = None if self.content is None else self.content[index]
+        return Grid(self.voxels, start, shape, affine, scale, self.gradients, integrals, content)
 
     def __iter__(self) -> Iterator["Grid"]:
         """The images of a batch."""
         return (self[number] for number in range(len(self.scale)))
 
 
-def packed(levels: Sequence[np.ndarray], voxel_from_work: np.ndarray, scale: float | Array) -> Grid:
-    """The grid of these levels and their affines, which gain the border here. Host only."""
-    shapes = [[length + 2 for length in level.shape] for level in levels]
+def packed(levels: Sequence[Array], voxel_from_work: Array, scale: float | Array) -> Grid:
+    """The grid of these levels and their affines, which gain the border here."""
+    xp, shapes = namespace(levels[0]), [[n + 2 for n in level.shape] for level in levels]
     starts = [0, *itertools.accumulate(map(math.prod, shapes))]
-    flat = np.zeros(starts[-1], np.uint8)
-    for level, shape, (start, end) in zip(levels, shapes, itertools.pairwise(starts), strict=True):
-        flat[start:end].reshape(shape)[(slice(1, -1),) * level.ndim] = level
-    affines = voxel_from_work.astype(np.float32)
-    affines[..., -1] += 1
+    if xp is np:  # `np.pad` takes longer than copying a small picture
+        flat = np.zeros(starts[-1], np.uint8)
+        for level, shape, ends in zip(levels, shapes, itertools.pairwise(starts), strict=True):
+            flat[slice(*ends)].reshape(shape)[(slice(1, -1),) * level.ndim] = level
+    else:
+        flat = xp.concatenate([xp.pad(level, 1).astype(np.uint8).ravel() for level in levels])
+    affines = incremented(voxel_from_work.astype(np.float32), (..., -1), 1)
     tables = np.array(starts[:-1], np.int32), np.array(shapes, np.int32), affines
-    return Grid(flat, *tables, np.array(scale, np.float32))
+    return Grid(flat, *tables, xp.array(scale, np.float32))
 
 
 def concatenate(grids: Sequence[Grid]) -> Grid:
-    """One batched grid from single ones. Host only."""
+    """One batched grid from single ones that were prepared on the host."""
     offsets = np.cumsum([0] + [grid.voxels.size for grid in grids[:-1]])
     gradients = [grid.gradients for grid in grids if grid.gradients is not None]
     integrals = [grid.integrals for grid in grids if grid.integrals is not None]
@@ -102,32 +122,29 @@ def concatenate(grids: Sequence[Grid]) -> Grid:
     )
 
 
-def buffers(grids: Sequence[Grid]) -> list[Array]:
-    """The flat arrays of some grids, whose lengths are compiled into a program."""
-    own = ((g.voxels, g.gradients, g.integrals.voxels if g.integrals else None) for g in grids)
-    return [buffer for three in own for buffer in three if buffer is not None]
+def buffer_length(grid: Grid) -> int:
+    """The length that `padded` gives the grid's `voxels`: a power of four times the least one."""
+    length = _LEAST_BUFFER[grid.shape.shape[-1]]
+    while length < grid.voxels.size:
+        length *= 4
+    return min(length, 2**31 - 1)
 
 
-def padded(grids: Sequence[Grid], lengths: Sequence[int] = ()) -> list[Grid]:
-    """The grids with their `buffers` filled up to these lengths, or to powers of four. Host only.
+def padded(grid: Grid, like: Sequence[Grid] = ()) -> Grid:
+    """The grid with longer buffers, which are long enough for the grids in `like` too.
 
     That changes no answer, and lets images of many shapes share one compiled program.
     """
-    sizes = (min(4 ** math.ceil(math.log(b.size, 4)), 2**31 - 1) for b in buffers(grids))
-    rest = iter(lengths or sizes)
+    length = max(map(buffer_length, (grid, *like)))
 
-    def filled(buffer: Array) -> np.ndarray:
-        longer = np.zeros(next(rest), buffer.dtype)
-        longer[: buffer.size] = buffer
-        return longer
+    def filled(buffer: Array) -> Array:
+        return assigned(namespace(buffer).zeros(length, buffer.dtype), slice(buffer.size), buffer)
 
-    def whole(grid: Grid) -> Grid:
-        tables = grid.start, grid.shape, grid.voxel_from_work, grid.scale
-        voxels = filled(grid.voxels)
-        gradients = None if grid.gradients is None else filled(grid.gradients)
-        return Grid(voxels, *tables, gradients, grid.integrals and whole(grid.integrals))
-
-    return [whole(grid) for grid in grids]
+    tables = grid.start, grid.shape, grid.voxel_from_work, grid.scale
+    gradients = None if grid.gradients is None else filled(grid.gradients)
+    others = [other.integrals for other in like if other.integrals]
+    integrals = grid.integrals and padded(grid.integrals, others)
+    return Grid(filled(grid.voxels), *tables, gradients, integrals, grid.content)
 
 
 def sample(
@@ -212,5 +229,6 @@ def unfused(voxels: Array, compute: Callable[[], T]) -> T:
     prevent that, but never fuses across a conditional. This one holds for any voxels, but XLA
     cannot tell.
     """
-    like, always = jax.eval_shape(compute), (voxels[0] == 0) | (voxels[0] != 0)
-    return cast(T, jax.lax.cond(always, compute, lambda: jax.tree.map(jnp.zeros_like, like)))
+    traced_once = jax.jit(compute, inline=True)
+    like, always = traced_once.eval_shape(), (voxels[0] == 0) | (voxels[0] != 0)
+    return cast(T, jax.lax.cond(always, traced_once, lambda: jax.tree.map(jnp.zeros_like, like)))

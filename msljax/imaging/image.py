@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
 from msljax.errors import InputError
+from msljax.geometry.arrays import is_traced
 
 MAX_VOXELS = 2**30
 """The most voxels in one frame: twice a whole-body CT of 512 × 512 × 2000."""
@@ -16,9 +18,12 @@ Unit: TypeAlias = Literal["mm", "px"]
 Spacing: TypeAlias = float | tuple[float, ...]
 
 
+@jax.tree_util.register_pytree_node_class
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Image:
     """A 2D or 3D scalar image. `voxels[i, j(, k)]` lies at `affine @ [i, j(, k), 1]`.
+
+    It is a pytree. Under `jit` its voxels may be traced, and the affine of a crop is traced too.
 
     Attributes:
       voxels: real numbers in the source's units. A picture is indexed (x, y).
@@ -34,7 +39,8 @@ class Image:
     plane: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        voxels, affine = np.asarray(self.voxels), np.asarray(self.affine, np.float64)
+        voxels = self.voxels if is_traced(self.voxels) else np.asarray(self.voxels)
+        affine = self.affine if is_traced(self.affine) else np.asarray(self.affine, np.float64)
         if voxels.ndim not in (2, 3) or not voxels.size or voxels.dtype.kind not in "buif":
             raise InputError(
                 "an image is a 2D or 3D array of real numbers, "
@@ -45,17 +51,28 @@ class Image:
                 f"a {voxels.ndim}D image needs an affine of shape {(voxels.ndim + 1,) * 2}, "
                 f"not {affine.shape}"
             )
-        if _inverse(affine.tobytes(), len(affine)) is None:
+        if not is_traced(affine) and _inverse(affine.tobytes(), len(affine)) is None:
             raise InputError("the affine is singular or not finite; correct the image's geometry")
         if self.unit not in ("mm", "px"):
             raise InputError(f"the unit is 'mm' or 'px', not {self.unit!r}")
         object.__setattr__(self, "voxels", voxels)
         object.__setattr__(self, "affine", affine)
 
+    def tree_flatten(self) -> tuple[tuple[Any, ...], Unit]:
+        """For JAX."""
+        return (self.voxels, self.affine, self.plane), self.unit
+
+    @classmethod
+    def tree_unflatten(cls, unit: Unit, leaves: tuple[Any, ...]) -> "Image":
+        """For JAX. Nothing is checked, since the leaves may be batched, or no arrays at all."""
+        image = object.__new__(cls)
+        vars(image).update(zip(("voxels", "affine", "plane"), leaves, strict=True), unit=unit)
+        return image
+
     @classmethod
     def from_pixels(cls, rows_by_columns: ArrayLike, spacing: Spacing | None = None) -> "Image":
         """A picture from the usual array, with `spacing` in mm per pixel: one number, or (x, y)."""
-        pixels = np.asarray(rows_by_columns)
+        pixels: Any = rows_by_columns if is_traced(rows_by_columns) else np.asarray(rows_by_columns)
         if pixels.ndim != 2:
             raise InputError(f"expected grey pixels in rows and columns, not shape {pixels.shape}")
         return cls.from_spacing(pixels.T, spacing)
@@ -116,6 +133,8 @@ class Image:
         return offsets @ _inverse(self.affine.tobytes(), len(self.affine))
 
     def __repr__(self) -> str:
+        if not isinstance(self.affine, np.ndarray) or self.affine.ndim != 2:
+            return f"Image({self.voxels!r}, {self.affine!r})"
         spacing = " × ".join(f"{step:.4g}" for step in self.spacing)
         return f"Image({self.voxels.shape} {self.voxels.dtype}, spacing {spacing} {self.unit})"
 

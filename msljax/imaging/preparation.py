@@ -1,4 +1,4 @@
-"""From an `Image` to its working grid, on the host.
+"""From an `Image` to its working grid, in NumPy on the host or in JAX on a device.
 
 Voxels are binned by whole factors along their own axes and sampled later through the full affine,
 so an oblique or sheared image costs and loses nothing more. Only a raster is interpolated.
@@ -7,51 +7,20 @@ so an oblique or sheared image costs and loses nothing more. Only a raster is in
 import dataclasses
 import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from msljax.errors import InputError
-from msljax.imaging.grid import LEVELS, WHITE, Grid, packed
+from msljax.geometry.arrays import Array, namespace
+from msljax.imaging.grid import WHITE, Grid, packed
+from msljax.imaging.grid_plan import Binning, GridPlan, layout_of
 from msljax.imaging.image import Image
-from msljax.imaging.raster import RasterPlan, rasterised
-from msljax.imaging.voxels import block_means, block_sums, content, finite, forwards
-
-MAX_WORKING_VOXELS = 2**30
-"""This keeps a grid within an int32 index, and a search within seconds."""
-
-_INTENSITY_SAMPLES = 5000
-
-
-@dataclasses.dataclass(frozen=True)
-class GridPlan:
-    """How images become working grids.
-
-    Attributes:
-      spacing: the wanted spacing of level 0 at scale 1. Coarser images are left as they are.
-      window: the values that map to 0 and 1 in calibrated images (CT). With None, each image's
-        own `quantiles` do.
-      quantiles: the lower one of all voxels, and the upper one of those above it.
-      field_of_view: the geometric mean side of an image of scale 1.
-      zoom_exponent: scale = (image's field of view / `field_of_view`) ** `zoom_exponent`.
-      scale_range: the limits of that scale.
-      raster: if given, the grid is interpolated onto cubic voxels of exactly that spacing, and
-        gains gradients and integral images.
-    """
-
-    spacing: float
-    window: tuple[float, float] | None = None
-    quantiles: tuple[float, float] = (0.005, 0.998)
-    field_of_view: float = 1.0
-    zoom_exponent: float = 0.0
-    scale_range: tuple[float, float] = (1.0, 1.0)
-    raster: RasterPlan | None = None
-
-    def scale(self, field_of_view: np.ndarray) -> float:
-        """The object's expected size in an image, relative to the training set's mean."""
-        side = math.prod(field_of_view) ** (1 / len(field_of_view))
-        low, high = self.scale_range
-        return min(max((side / self.field_of_view) ** self.zoom_exponent, low), high)
+from msljax.imaging.raster import rasterised
+from msljax.imaging.voxels import block_means, block_sums, content, finite, forwards, sorted_samples
 
 
 def work_origin(image: Image) -> np.ndarray:
@@ -59,19 +28,12 @@ def work_origin(image: Image) -> np.ndarray:
     return image.affine[:-1].dot([(n - 1) / 2 for n in image.voxels.shape] + [1.0])
 
 
-def subsample(voxels: np.ndarray) -> np.ndarray:
-    """A few thousand evenly spread finite values, sorted."""
-    stride = max(1, round((voxels.size / _INTENSITY_SAMPLES) ** (1 / voxels.ndim)))
-    spread = voxels[tuple(slice(min(stride, n) // 2, None, stride) for n in voxels.shape)]
-    values = spread.astype(np.float32).ravel("K")
-    values.sort()
-    return values[np.isfinite(values)] if voxels.dtype.kind == "f" else values
-
-
 def prepare(
     image: Image, plan: GridPlan, *, around: np.ndarray | None = None, max_voxels: int = 0
 ) -> Grid:
     """The image's working grid. It does not depend on the order or direction of storage.
+
+    An image whose voxels are traced is prepared by `prepare_on_device`.
 
     Args:
       image: the image.
@@ -83,90 +45,94 @@ def prepare(
     Raises:
       InputError: the image is blank, or its field of view is beyond the limit.
     """
-    layout = _layout(plan, image.voxels.shape, tuple(map(tuple, image.affine[:-1, :-1].tolist())))
-    voxels = finite(image.voxels[layout.flips].transpose(layout.order))
-    low, high = plan.window or _own_window(voxels, plan.quantiles)
-    first, stop = content(voxels, low)
-    bins = math.prod(layout.factors[0])
+    if not isinstance(image.voxels, np.ndarray):
+        return prepare_on_device(image, plan)
+    (binning, scale, affines), cut = layout_of(image, plan), None
     if around is not None:
-        focus = layout.voxel_from_work[0] @ [*(around - work_origin(image)), 1] * layout.total[0]
-        first, stop = _cut(first, stop, focus, image.spacing[layout.order], max_voxels * bins)
-    # Bins keep their place in the whole image, so a stray voxel far away changes nothing.
-    first = [n - n % step for n, step in zip(first, layout.total[-1].tolist(), strict=True)]
-    voxels = voxels[tuple(map(slice, first, stop))]
-
-    gain = WHITE / (high - low)
-    is_small = voxels.dtype == np.uint8 and bins <= 2**8 and 0 <= low <= WHITE
-    sums = block_sums(voxels, layout.factors[0], low, np.uint16 if is_small else np.float32)
-    flips = forwards(sums)
-    level = np.multiply(sums[flips], gain / bins, dtype=np.float32)
-    level -= low * gain - 0.5
-    levels = [level.clip(0, WHITE, out=level).astype(np.uint8)[flips]]
-    for factors in layout.factors[1:]:
-        levels.append(block_means(levels[-1], factors))
-
-    affines = layout.voxel_from_work.copy()
-    affines[..., -1] -= first // layout.total
-    grid = packed(levels, affines, layout.scale)
+        focus = affines[0] @ [*(around - work_origin(image)), 1] * binning.factors[0]
+        spacing, count = image.spacing[[*binning.order]], max_voxels * math.prod(binning.factors[0])
+        cut = functools.partial(_cut, focus=focus, spacing=spacing, count=count)
+    grid = _pyramid(image.voxels, affines, scale, binning, plan, cut)
     return rasterised(grid, plan.spacing, plan.raster) if plan.raster else grid
 
 
-class _Layout(NamedTuple):
-    """What follows from an image's shape and axes alone.
+def prepare_on_device(image: Image, plan: GridPlan) -> Grid:
+    """`prepare` in JAX. A blank image gives a grid whose `is_blank` is true.
 
-    Attributes:
-      flips: with `order`, brings the voxels into a storage order that the axis vectors decide.
-      order: see `flips`.
-      scale: see `Grid`.
-      factors: for each level and axis, how many voxels of the level before make one.
-      total: the same in voxels of the image.
-      voxel_from_work: each level's affine, before cutting and the border.
+    It compiles once for each shape, type and `Binning`, whatever the exact affine.
+
+    Raises:
+      InputError: the plan has a raster, or the field of view is beyond the limit.
     """
-
-    flips: tuple[slice, ...]
-    order: list[int]
-    scale: float
-    factors: list[list[int]]
-    total: np.ndarray
-    voxel_from_work: np.ndarray
-
-
-@functools.lru_cache(maxsize=1024)  # a cine's frames and a scanner's images share theirs
-def _layout(plan: GridPlan, shape: tuple[int, ...], rows: tuple[tuple[float, ...], ...]) -> _Layout:
-    axes = np.array(rows)
-    leading = abs(axes).argmax(0)
-    signs = np.sign(axes[leading, range(len(axes))]).astype(int)
-    order = np.lexsort([*(axes * signs), leading])
-    axes, lengths = (axes * signs)[:, order], np.array(shape)[order]
-    spacing = np.linalg.norm(axes, axis=0)
-    scale = plan.scale(spacing * lengths)
-
-    factors, total = [], np.ones(len(axes), int)
-    for level in range(LEVELS):
-        wanted = np.minimum(plan.spacing * scale * 2**level / spacing, lengths)
-        factors.append(np.maximum(np.rint(wanted / total), 1).astype(int).tolist())
-        total *= factors[-1]
-    totals = np.cumprod(factors, 0)
-    needed = np.maximum(lengths / totals[0], lengths * spacing / (plan.spacing * scale))
-    if needed.prod() > MAX_WORKING_VOXELS:
-        view = " × ".join(f"{side:.4g}" for side in lengths * spacing)
+    if plan.raster:
         raise InputError(
-            f"a field of view of {view} is over the limit of {MAX_WORKING_VOXELS:,} working voxels "
-            f"of {plan.spacing * scale:.3g}; check the spacing, or crop the image",
-            "too_large",
+            "this model reads a raster, as `msl` and `fsl` do, whose shape depends on the voxels "
+            "and so cannot be traced; use msljax.detect, or train `auto` or `msdl`"
         )
-    shifts = (lengths - totals) / (2 * totals)
-    affines = np.concatenate([np.linalg.inv(axes) / totals[..., None], shifts[..., None]], -1)
-    flips = tuple(slice(None, None, sign) for sign in signs)
-    return _Layout(flips, order.tolist(), scale, factors, totals, affines)
+    binning, scale, affines = layout_of(image, plan)
+    grid: Grid = _compiled_pyramid(image.voxels, affines, scale, binning, plan)
+    return grid
 
 
-def _own_window(voxels: np.ndarray, quantiles: tuple[float, float]) -> tuple[float, float]:
-    values = subsample(voxels)
+def _pyramid(
+    voxels: Array,
+    voxel_from_work: Array,
+    scale: float | Array,
+    binning: Binning,
+    plan: GridPlan,
+    cut: Callable[..., tuple[Any, Any]] | None = None,
+) -> Grid:
+    xp, totals = namespace(voxels), np.cumprod(binning.factors, 0)
+    flips = tuple(slice(None, None, sign) for sign in binning.signs)
+    voxels = finite(voxels[flips].transpose(binning.order))
+    low, high = plan.window or _own_window(voxels, plan.quantiles)
+    first, stop = content(voxels, low)
+    first, stop = cut(first, stop) if cut else (first, stop)
+    # Bins keep their place in the whole image, so a stray voxel far away changes nothing.
+    first = xp.array(first) // totals[-1] * totals[-1]
+
+    if xp is np:
+        levels = _levels(voxels[tuple(map(slice, first, stop))], binning, low, low, high)
+        affines = voxel_from_work.copy()
+        affines[..., -1] -= first // totals
+        return packed(levels, affines, scale)
+
+    # A traced shape cannot depend on the voxels, so what NumPy trims away is blanked instead.
+    background = low if voxels.dtype.kind == "f" else jnp.floor(low)
+    voxels = voxels.astype(jnp.float32)
+    for index, begin, end in zip(jnp.indices(voxels.shape, sparse=True), first, stop, strict=True):
+        voxels = jnp.where((begin <= index) & (index < end), voxels, background)
+    grid = packed(_levels(voxels, binning, background, low, high), voxel_from_work, scale)
+    bounds = jnp.stack([first // totals[0] + 1, -(-jnp.array(stop) // totals[0])])
+    return dataclasses.replace(grid, content=bounds)
+
+
+_compiled_pyramid = jax.jit(_pyramid, static_argnames=("binning", "plan"))
+
+
+def _levels(voxels: Array, binning: Binning, background: Any, low: Any, high: Any) -> list[Array]:
+    """The pyramid in 8 bits, in which `low` is 0 and `high` is `WHITE`."""
+    bins, gain = math.prod(binning.factors[0]), WHITE / (high - low)
+    is_small = voxels.dtype == np.uint8 and bins <= 2**8 and 0 <= low <= WHITE
+    sums = block_sums(voxels, binning.factors[0], background, np.uint16 if is_small else np.float32)
+    flips = forwards(sums)
+    level = sums[flips].astype(np.float32)
+    level *= gain / bins
+    level -= low * gain - 0.5
+    levels = [level.clip(0, WHITE).astype(np.uint8)[flips]]
+    for factors in binning.factors[1:]:
+        levels.append(block_means(levels[-1], factors))
+    return levels
+
+
+def _own_window(voxels: Array, quantiles: tuple[float, float]) -> tuple[Any, Any]:
+    values = sorted_samples(voxels)
     low = values[int(quantiles[0] * (len(values) - 1))]
-    above = values[values.searchsorted(low, "right") :]
-    high = above[int(quantiles[1] * (len(above) - 1))] if len(above) else voxels.max()
-    return float(low), float(high)
+    above = len(values) - values.searchsorted(low, "right")
+    high = values[len(values) - above + (quantiles[1] * (above - 1)).astype(int) - (above == 0)]
+    if isinstance(voxels, np.ndarray):
+        return float(low), float(high if above else voxels.max())
+    return low, jnp.where(above > 0, high, voxels.max())
 
 
 def _cut(

@@ -60,7 +60,7 @@ def rasterised(
 
     levels, affines = [first], [affine]
     for _ in range(1, LEVELS):
-        levels.append(block_means(levels[-1], [2] * dim))
+        levels.append(block_means(levels[-1], (2,) * dim))
         affines.append((affines[-1] - np.eye(dim + 1)[-1] / 2) / 2)
     raster = packed(levels, np.array(affines), grid.scale)
     gradients = [_gradients(_level(raster, level)[0]).ravel() for level in range(LEVELS)]

@@ -101,4 +101,6 @@ def _done(future: Any) -> Any:
         return future.result()
     except ValueError as error:  # as tensorstore reports a full disk
         cause = str(error).partition(" [")[0]
-        raise InputError(f"cannot write the crops: {cause}; mend that, and use --resume") from error
+        raise InputError(
+            f"cannot write the crops: {cause}; mend that, and use `resume=True`"
+        ) from error

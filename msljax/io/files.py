@@ -35,9 +35,7 @@ def digest_of(path: Path) -> str | None:
 def check_output(path: Path, overwrite: bool) -> None:
     """Raises `InputError` now if `path` may not or cannot be written later."""
     if resolved(path).exists() and not overwrite:
-        raise InputError(
-            f"{path} exists; choose another name, or replace it with --overwrite (overwrite=True)"
-        )
+        raise InputError(f"{path} exists; choose another name, or replace it with `overwrite=True`")
     with scratch_beside(path):
         pass
 

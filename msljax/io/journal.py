@@ -40,7 +40,7 @@ class Journal:
         if changed := [name for name in identity if identity[name] != self["identity"].get(name)]:
             raise InputError(
                 f"{what} was begun with {' and '.join(changed)}, so it cannot be resumed; "
-                "to start again, leave out --resume, and add --overwrite if need be"
+                "to start again, leave out `resume=True`, and add `overwrite=True` if need be"
             )
 
     def record(self, number: int, source: str, cells: Mapping[str, str]) -> None:
@@ -91,7 +91,9 @@ def journal_of(table: Path) -> Iterator[Journal]:
                 f"another run is writing {table}; wait, or name another output"
             ) from None
         is_damaged = error.sqlite_errorcode in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-        remedy = "delete it and start again" if is_damaged else "make room, and go on with --resume"
+        remedy = (
+            "delete it and start again" if is_damaged else "make room, and go on with `resume=True`"
+        )
         raise InputError(f"cannot write {journal_path(table)}: {error}; {remedy}") from error
     finally:
         if is_unused:

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from msljax.features import regular_pattern
 from msljax.geometry import Pose, rotations
 from msljax.imaging import Image
-from msljax.imaging.preparation import subsample
+from msljax.imaging.voxels import finite_samples
 from msljax.stages import Symmetry
 
 _ALIGNMENT_ROUNDS = 5
@@ -37,7 +37,7 @@ def image_statistics(image: Image, pose: Pose) -> ImageStatistics:
     """Summarises a labelled image."""
     points = pose.from_box(regular_pattern(round(5000 ** (1 / image.dim)), np.full(image.dim, 0.6)))
     index = np.rint(image.to_voxel(points)).astype(int).clip(0, np.array(image.voxels.shape) - 1)
-    around, whole = subsample(image.voxels[tuple(index.T)]), subsample(image.voxels)
+    around, whole = finite_samples(image.voxels[tuple(index.T)]), finite_samples(image.voxels)
     if not (around.size and whole.size):
         return ImageStatistics(image.field_of_view, np.nan, np.full(2, np.nan))
     darkest = float(np.quantile(whole, 0.005))

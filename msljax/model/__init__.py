@@ -3,7 +3,8 @@
 from msljax.model.calibration import LARGEST_SCORE, Calibration
 from msljax.model.detector import Detector
 from msljax.model.doubts import MIRRORED, Doubt, doubt_about, share_outside
-from msljax.model.model import Model
+from msljax.model.finding import Found, find, in_world
+from msljax.model.model import Answer, Model, TrainingRecord, check_model
 from msljax.model.parts import Part, PartModel
 from msljax.model.size_range import SizeRange
 from msljax.model.template import Template
@@ -11,14 +12,20 @@ from msljax.model.template import Template
 __all__ = [
     "LARGEST_SCORE",
     "MIRRORED",
+    "Answer",
     "Calibration",
     "Detector",
     "Doubt",
+    "Found",
     "Model",
     "Part",
     "PartModel",
     "SizeRange",
     "Template",
+    "TrainingRecord",
+    "check_model",
     "doubt_about",
+    "find",
+    "in_world",
     "share_outside",
 ]

@@ -1,4 +1,4 @@
-"""From the evidence that a search gives to the chance that its box is not a miss."""
+"""From the confidence features of an answer to the chance that its box is not a miss."""
 
 import dataclasses
 
@@ -13,14 +13,14 @@ from msljax.model.size_range import SizeRange
 LARGEST_SCORE = 12.0
 """Log odds beyond this say nothing more."""
 
-_PENALTY = 0.002  # on the squared weights of standardised evidence
+_PENALTY = 0.002  # on the squared weights of standardised features
 _LEAST_CONFIDENCE, _REVIEWED = (0.7, 0.8), 0.03  # the bar rises while it stops few right answers
 _CLEARLY_MORE = 0.1  # of a box's volume
 
 
 @dataclasses.dataclass(frozen=True)
 class Calibration:
-    """A logistic model of the confidence features of `msljax.model.template.evidence_for`.
+    """A logistic model of `msljax.model.template.confidence_features`.
 
     Attributes:
       usual: each feature's median among right answers. More than that earns nothing, so one strong
@@ -42,19 +42,24 @@ class Calibration:
     most_confidence: float = 1.0
     size_range: SizeRange | None = None
 
-    def log_odds(self, evidence: Float[Array, "*batch features"]) -> Float[Array, "*batch"]:
+    @classmethod
+    def none(cls) -> "Calibration":
+        """Stands in while a model is being trained."""
+        return cls((), (), 0.0, 1.0, 1.0)
+
+    def log_odds(self, features: Float[Array, "*batch features"]) -> Float[Array, "*batch"]:
         """That the box is not a miss, judged by its appearance alone."""
-        shortfall = namespace(evidence).minimum(evidence - np.array(self.usual), 0)
+        shortfall = namespace(features).minimum(features - np.array(self.usual), 0)
         return self.bias + (shortfall * np.array(self.weights)).sum(-1)
 
     def confidence(
         self,
-        evidence: Float[Array, "*batch features"],
+        features: Float[Array, "*batch features"],
         size: Float[Array, "*batch dim"],
         field_of_view: Float[Array, "*batch dim"],
     ) -> Float[Array, "*batch"]:
         """The chance that the box is not a miss, judged by its appearance and its size."""
-        log_odds = self.log_odds(evidence)
+        log_odds = self.log_odds(features)
         if self.size_range:
             log_odds = log_odds - self.size_range.penalty(size, field_of_view)
         return self.most_confidence * sigmoid(log_odds)
@@ -62,7 +67,7 @@ class Calibration:
     @classmethod
     def fit(
         cls,
-        evidence: Float[np.ndarray, "answers features"],
+        features: Float[np.ndarray, "answers features"],
         is_right: Bool[np.ndarray, " answers"],
         has_object: Bool[np.ndarray, " answers"],
         outside: Float[np.ndarray, " boxes"],
@@ -74,16 +79,16 @@ class Calibration:
         in Platt's scaling, so that few answers cannot give certainty.
 
         Args:
-          evidence: each answer's confidence features.
+          features: each answer's confidence features.
           is_right: whether it is not a miss.
           has_object: false for a synthetic negative.
           outside: the `share_outside` of each training box.
           size_range: of the training boxes.
         """
-        usual = np.median(evidence[is_right] if is_right.any() else evidence, 0)
-        shortfall = np.minimum(evidence - usual, 0)
+        usual = np.median(features[is_right] if is_right.any() else features, 0)
+        shortfall = np.minimum(features - usual, 0)
         scale = np.sqrt((shortfall**2).mean(0)) + 1e-6
-        inputs = np.c_[shortfall / scale, np.ones(len(evidence))]
+        inputs = np.c_[shortfall / scale, np.ones(len(features))]
         count = np.where(is_right, is_right.sum(), (~is_right).sum())
         targets = np.where(is_right, count + 1, 1) / (count + 2)
 

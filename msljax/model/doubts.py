@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from msljax.geometry import Pose
+from msljax.geometry import Array, Pose
 from msljax.imaging import Image
 from msljax.model.calibration import Calibration, sigmoid
 from msljax.model.size_range import SizeRange
@@ -38,14 +38,14 @@ _POOR_MODEL = Doubt(
 
 
 def doubt_about(
-    calibration: Calibration, image: Image, pose: Pose, evidence: np.ndarray, confidence: float
+    calibration: Calibration, image: Image, pose: Pose, features: Array, confidence: float
 ) -> Doubt | None:
     """The likeliest cause for doubting a box with this confidence, or None if it is `ok`."""
     if confidence >= _NEAR_ZERO and share_outside(image, pose) > calibration.most_outside:
         return CUT_OFF
     if confidence >= calibration.least_confidence:
         return None
-    by_appearance, sizes = sigmoid(calibration.log_odds(evidence)), calibration.size_range
+    by_appearance, sizes = sigmoid(calibration.log_odds(features)), calibration.size_range
     looks_right = by_appearance >= calibration.least_confidence
     if sizes and by_appearance >= _NEAR_ZERO:
         penalty = sizes.penalty(pose.size, image.field_of_view)

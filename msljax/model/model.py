@@ -1,55 +1,90 @@
 """A trained model."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
+from flax import struct
 from jaxtyping import Float
 
-from msljax.geometry import AxisNaming
+from msljax.errors import InputError
+from msljax.geometry import Array, AxisNaming, Pose
 from msljax.imaging import Grid, GridPlan, Image, Unit, prepare
 from msljax.model.calibration import Calibration
 from msljax.model.detector import Detector
 from msljax.model.parts import PartModel
-from msljax.model.template import Template, evidence_for
-from msljax.stages import Candidates, Stage
+from msljax.model.program import Program
+from msljax.model.template import Template, confidence_features
+from msljax.stages import Stage
+
+_UNIT_REMEDIES = {
+    "mm": "the model works in mm and the image has no spacing; give it with `spacing=`",
+    "px": "the model works in pixels and the image is in mm; train with a `spacing` column, "
+    "or detect on pictures without `spacing=`",
+}
+_MANY_FINAL_BOXES = 50  # as in the papers' methods, whose search of one image is a large batch
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Model:
-    """Everything that detection uses, and how it was trained.
+@dataclasses.dataclass(frozen=True)
+class TrainingRecord:
+    """How a model was trained. `Model` offers each field under the same name.
 
     Attributes:
       method: the recipe's name.
       seed: the training seed.
-      unit: "mm" or "px".
-      landmark_names: in the order of the detector's landmarks.
-      grid_plan: how an image becomes a working grid.
-      detector: the search.
-      template: what the answer is compared with, for its confidence. Format 1 had none.
       options: the training options.
-      settings: the recipe's settings, by the names that `settings=` and `--set` take.
+      settings: the recipe's settings, by the names that `train` takes in `settings`.
       validation: the errors on groups held out of training; see `msljax.evaluate`.
-      part_model: the parts' detectors and the ranker, if it was trained with parts.
-      calibration: gives the confidence. It is None only while training.
-      axis_naming: renames an undirected answer's axes as the labels named theirs.
     """
 
     method: str
     seed: int
-    unit: Unit
-    landmark_names: tuple[str, ...]
-    grid_plan: GridPlan
+    options: Mapping[str, Any] = dataclasses.field(hash=False)
+    settings: Mapping[str, Any] = dataclasses.field(hash=False)
+    validation: Mapping[str, Any] = dataclasses.field(hash=False)
+
+
+class Answer(NamedTuple):
+    """A search's one box, its landmarks, and the features that its confidence is judged by."""
+
+    pose: Pose
+    landmarks: Float[Array, "*batch landmarks dim"]
+    features: Float[Array, "*batch features"]
+
+
+@struct.dataclass(eq=False, repr=False)
+class Model:
+    """Everything that detection uses. It is a pytree, whose leaves are the learned arrays.
+
+    Attributes:
+      detector: the search.
+      template: what the answer is compared with, for its confidence. Format 1 had none.
+      part_model: the parts' detectors and the ranker, if it was trained with parts.
+      unit: "mm" or "px".
+      landmark_names: in the order of the detector's landmarks.
+      grid_plan: how an image becomes a working grid.
+      axis_naming: renames an undirected answer's axes as the labels named theirs.
+      calibration: gives the confidence.
+      record: how it was trained.
+    """
+
     detector: Detector
     template: Template | None
-    options: Mapping[str, Any]
-    settings: Mapping[str, Any]
-    validation: Mapping[str, Any]
-    part_model: PartModel | None = None
-    calibration: Calibration | None = None
-    axis_naming: AxisNaming | None = None
+    part_model: PartModel | None
+    unit: Unit = struct.field(pytree_node=False)
+    landmark_names: tuple[str, ...] = struct.field(pytree_node=False)
+    grid_plan: GridPlan = struct.field(pytree_node=False)
+    axis_naming: AxisNaming | None = struct.field(pytree_node=False)
+    calibration: Calibration = struct.field(pytree_node=False)
+    record: TrainingRecord = struct.field(pytree_node=False)
+
+    method = property(lambda self: self.record.method)
+    seed = property(lambda self: self.record.seed)
+    options = property(lambda self: self.record.options)
+    settings = property(lambda self: self.record.settings)
+    validation = property(lambda self: self.record.validation)
 
     @property
     def dim(self) -> int:
@@ -64,37 +99,61 @@ class Model:
     @property
     def grid_plans(self) -> tuple[GridPlan, ...]:
         """The object's, then those that only parts need."""
-        parts = self.part_model.parts if self.part_model else ()
-        return tuple(dict.fromkeys([self.grid_plan, *(part.grid_plan for part in parts)]))
-
-    def grids(self, image: Image) -> tuple[Grid, ...]:
-        """The working grids that `find` reads."""
-        return tuple(prepare(image, plan) for plan in self.grid_plans)
-
-    def find(self, grids: Sequence[Grid]) -> Candidates:
-        """The one answer, in the working frame: a pure function of the grids."""
-        boxes = self.detector.candidates(grids[0])
         if self.part_model is None:
-            return self.detector.answer(boxes)
-        own = [grids[self.grid_plans.index(part.grid_plan)] for part in self.part_model.parts]
-        return self.part_model(self.detector, boxes, own)
-
-    def answer(self, grids: Sequence[Grid]) -> Float[jax.Array, " values"]:
-        """Its centre, size, rotation, landmarks and evidence in one vector, for one transfer."""
-        found = self.find(grids)
-        evidence = evidence_for(found, grids[0], self.template, self.detector.undirected)
-        pose = self.axis_naming(found.pose) if self.axis_naming else found.pose
-        parts = pose.center, pose.size, pose.rotation, found.landmarks, evidence
-        return jnp.concatenate([part.ravel() for part in parts])
-
-    def on_host(self) -> "Model":
-        """A copy whose arrays are NumPy's."""
-        fields = {name: getattr(self, name) for name in ("detector", "part_model", "template")}
-        return dataclasses.replace(self, **jax.device_get(fields))
+            return (self.grid_plan,)
+        return tuple(dict.fromkeys([self.grid_plan, *(p.grid_plan for p in self.part_model.parts)]))
 
     def stage(self, name: str) -> Stage:
         """The stage of that name."""
         return {stage.name: stage for stage in self.detector.stages}[name]
 
+    def check(self, image: Image) -> None:
+        """Raises `InputError` if the image's dimension or unit is not the model's."""
+        if image.dim != self.dim:
+            raise InputError(
+                f"the image is {image.dim}D and the model is {self.dim}D; use a {image.dim}D model",
+                "wrong_dimension",
+            )
+        if image.unit != self.unit:
+            raise InputError(_UNIT_REMEDIES[self.unit], "wrong_unit")
+
+    def grids(self, image: Image) -> list[Grid]:
+        """The working grids that `search` reads, or an `InputError` if the image does not suit."""
+        self.check(image)
+        return [prepare(image, plan) for plan in self.grid_plans]
+
+    def search(self, grids: Sequence[Grid]) -> Answer:
+        """The answer in the working frame: a pure function of the model and the grids."""
+        boxes = self.detector.candidates(grids[0])
+        if self.part_model is None:
+            found = self.detector.answer(boxes)
+        else:
+            own = [grids[self.grid_plans.index(part.grid_plan)] for part in self.part_model.parts]
+            found = self.part_model(self.detector, boxes, own)
+        features = confidence_features(found, grids[0], self.template, self.detector.undirected)
+        pose = self.axis_naming(found.pose) if self.axis_naming else found.pose
+        return Answer(pose, found.landmarks, features)
+
+    @functools.cached_property
+    def program(self) -> Program[Answer]:
+        """`search`, compiled on first use and kept as long as the model."""
+        is_light = self.detector.stages[-1].keep < _MANY_FINAL_BOXES
+        return Program(jax.device_get(self).search, is_light)
+
+    def recalibrated(self, calibration: Calibration, record: TrainingRecord) -> "Model":
+        """The model with these two replaced. `search` reads neither, so `program` is shared."""
+        model = dataclasses.replace(self, calibration=calibration, record=record)
+        vars(model)["program"] = self.program
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
     def __repr__(self) -> str:
         return f"Model({self.method}, {self.dim}D, {self.unit}, landmarks {self.landmark_names})"
+
+
+def check_model(model: object) -> None:
+    """Raises `InputError` for anything else, such as a model's path."""
+    if not isinstance(model, Model):
+        raise InputError(f"expected a Model, not {type(model).__name__}; use msljax.load(path)")

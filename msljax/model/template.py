@@ -1,8 +1,10 @@
-"""The signs that a box is right, for any method; `msljax.confidence` weighs them.
+"""The confidence features of a box, for any method; `Calibration` weighs them.
 
 A search's scores say how its answer compares with the wrong places in images that hold the object.
-They can be high on an image that does not. So the box is also compared with a template.
+They can be high on an image that does not. So the box is also compared with an intensity template.
 """
+
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +18,10 @@ from msljax.geometry.arrays import namespace
 from msljax.imaging import Grid, GridPlan
 from msljax.imaging.grid import LEVELS
 from msljax.model.calibration import LARGEST_SCORE
-from msljax.stages import Candidates, TrainingSet
+from msljax.stages import Candidates
+
+if TYPE_CHECKING:
+    from msljax.stages import TrainingSet
 
 _SIDE = {2: 16, 3: 8}
 _REACH, _AROUND = 0.47, 1.7  # of the pattern in box sides, and of a wider one against that
@@ -30,7 +35,7 @@ class Template:
     Attributes:
       features: reads the pattern.
       points: a regular pattern inside the box, where nothing remains of an object that is cut away.
-      shades: the mean of its standardised samples, of length 1.
+      shades: the mean of the boxes' standardised intensities, scaled to length 1.
       edges: the same for the differences between neighbouring samples.
     """
 
@@ -40,7 +45,7 @@ class Template:
     edges: Float[Array, " pairs"]
 
     @classmethod
-    def of(cls, data: TrainingSet, plan: GridPlan) -> "Template":
+    def of(cls, data: "TrainingSet", plan: GridPlan) -> "Template":
         """The template of a training set, with its symmetry."""
         dim, symmetry = data.pose.dim, data.symmetry
         sizes = np.asarray(data.pose.size) / np.asarray(data.grid.scale)[:, None]
@@ -48,45 +53,50 @@ class Template:
         level = int(np.clip(np.log2(side / _SIDE[dim] / plan.spacing).round(), 0, LEVELS - 1))
         features, shape = Intensities(level, True, side), (_SIDE[dim],) * dim
         points = regular_pattern(_SIDE[dim], np.full(dim, _REACH))
-        seen = np.asarray(jax.jit(features)(data.grid, data.pose, points)).reshape(-1, *shape)
+        samples = np.asarray(jax.jit(features)(data.grid, data.pose, points)).reshape(-1, *shape)
         flips = [[symmetry.mirror]] if symmetry.mirror is not None else []
         if symmetry.undirected:
             flips += [
                 np.flatnonzero(t.diagonal() < 0).tolist() for t in rotations.half_turns(dim)[1:]
             ]
         for axes in flips:
-            seen = np.concatenate([seen, np.flip(seen, tuple(axis + 1 for axis in axes))])
-        means = [_unit(part)[0].mean(0) for part in (seen.reshape(len(seen), -1), _edges(seen))]
+            samples = np.concatenate([samples, np.flip(samples, tuple(axis + 1 for axis in axes))])
+        means = [
+            _unit(part)[0].mean(0) for part in (samples.reshape(len(samples), -1), _edges(samples))
+        ]
         shades, edges = (mean / (np.linalg.norm(mean) + 1e-9) for mean in means)
         return cls(features, points.reshape(*shape, dim), shades, edges)
 
-    def signs(self, grid: Grid, pose: Pose) -> list[Array]:
-        """A box's likeness in shades and in edges, and its edges' strength against those around."""
+    def compare(self, grid: Grid, pose: Pose) -> list[Array]:
+        """The correlation of the box's intensities and of its gradients with the template's.
+
+        A third feature is the log ratio of the gradients' strength in the box to that around it.
+        """
         points = self.points.reshape(-1, pose.dim)
-        seen = self.features(grid, pose, jnp.concatenate([points, _AROUND * points]))
-        edges, strength = _unit(_edges(seen.reshape(2, *self.points.shape[:-1])))
-        likeness = (
-            (_unit(seen[: len(points)])[0] * self.shades).sum(),
+        samples = self.features(grid, pose, jnp.concatenate([points, _AROUND * points]))
+        edges, strength = _unit(_edges(samples.reshape(2, *self.points.shape[:-1])))
+        correlations = (
+            (_unit(samples[: len(points)])[0] * self.shades).sum(),
             (edges[0] * self.edges).sum(),
         )
-        return [*likeness, jnp.log(strength[0, 0] / strength[1, 0])]
+        return [*correlations, jnp.log(strength[0, 0] / strength[1, 0])]
 
 
-def evidence_for(
+def confidence_features(
     found: Candidates, grid: Grid, template: Template | None, undirected: bool
-) -> Float[jax.Array, " signs"]:
-    """Signs of a right answer, each the higher the better.
+) -> Float[jax.Array, " features"]:
+    """Features that are each higher for a right answer.
 
-    They are the stages' mean and last score, and `Template.signs`. For an undirected box its
+    They are the stages' mean and last score, and `Template.compare`. For an undirected box its
     elongation counts too, since a round one has no angle.
     """
     scores = jnp.clip(found.history, -LARGEST_SCORE, LARGEST_SCORE)
-    signs: list[Array] = [scores.mean(), scores[-1]]
+    features: list[Array] = [scores.mean(), scores[-1]]
     if template is not None:
-        signs += template.signs(grid, found.pose)
+        features += template.compare(grid, found.pose)
         if undirected:
-            signs.append(jnp.log(jnp.diff(jnp.sort(jnp.log(found.pose.size))).min() + 0.01))
-    return jnp.stack(signs)
+            features.append(jnp.log(jnp.diff(jnp.sort(jnp.log(found.pose.size))).min() + 0.01))
+    return jnp.stack(features)
 
 
 def _edges(lattices: Float[Array, "count *lattice"]) -> Float[Array, "count pairs"]:

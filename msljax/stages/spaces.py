@@ -50,8 +50,7 @@ class Positions:
         affine = jnp.asarray(grid.voxel_from_work)[0]
         axes = transpose(_inverse(affine[:, :-1]))
         steps_per_voxel = norm(axes) / (self.steps[:, None] * grid.scale)
-        first = jnp.round((1 - affine[:, -1]) * steps_per_voxel)
-        last = jnp.round((grid.shape[0] - 2 - affine[:, -1]) * steps_per_voxel)
+        first, last = jnp.round((grid.bounds - affine[:, -1])[:, None] * steps_per_voxel)
         if any(self.counts):
             counts = jnp.array(self.counts)
             first = jnp.where(counts > 0, -(counts // 2), first)

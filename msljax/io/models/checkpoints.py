@@ -56,7 +56,7 @@ class Checkpoints:
             self._journal.commit()
 
 
-_RESTART = "to start again, give --overwrite (overwrite=True) without --resume"
+_RESTART = "to start again, give `overwrite=True` without `resume=True`"
 
 
 def checkpoint_folder(model: Path) -> Path:
@@ -98,7 +98,7 @@ def checkpoints_in(
         elif count and not (overwrite or journal["is_finished"]):
             raise InputError(
                 f"an interrupted training left {count} finished stages in {folder}; "
-                f"go on with --resume (resume=True), or {_RESTART}"
+                f"go on with `resume=True`, or {_RESTART}"
             )
         elif count and journal["identity"] == identity and not custom:
             warnings.warn(f"the same training left {count} stages; going on", stacklevel=1)

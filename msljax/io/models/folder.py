@@ -8,6 +8,7 @@ import json
 import shutil
 import uuid
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -25,13 +26,15 @@ from msljax.io.models.manifest import (
     read_manifest,
 )
 from msljax.io.models.own_code import check_responses, responses
-from msljax.methods import Recipe
-from msljax.model import Model
+from msljax.model import Model, TrainingRecord
 from msljax.stages import Network
+
+if TYPE_CHECKING:
+    from msljax.methods import Recipe
 
 _WEIGHTS_PREFIX = "weights-"
 _WEIGHTS_GLOB = _WEIGHTS_PREFIX + "[0-9a-f]" * 32
-_PLAIN_FIELDS = ("method", "seed", "unit", "options", "settings", "validation")
+_RECORD = ("method", "seed", "options", "settings", "validation")
 _HOST_PARTS = ("grid_plan", "calibration", "axis_naming")
 _DEVICE_PARTS = ("detector", "part_model", "template")
 
@@ -61,7 +64,8 @@ def save(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
     manifest = {
         "format": "msljax",
         "format_version": FORMAT_VERSION,
-        **{name: getattr(model, name) for name in _PLAIN_FIELDS},
+        **{name: getattr(model.record, name) for name in _RECORD},
+        "unit": model.unit,
         "dim": model.dim,
         "landmark_names": model.landmark_names,
         **{name: describe(getattr(model, name), arrays) for name in _HOST_PARTS + _DEVICE_PARTS},
@@ -91,7 +95,7 @@ def save(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
             shutil.rmtree(folder)
 
 
-def load(path: PathLike, *, method: Recipe | None = None, custom: OwnCode | None = None) -> Model:
+def load(path: PathLike, *, method: "Recipe | None" = None, custom: OwnCode | None = None) -> Model:
     """Reads a model folder. Nothing that the folder names is imported or run.
 
     Args:
@@ -105,9 +109,14 @@ def load(path: PathLike, *, method: Recipe | None = None, custom: OwnCode | None
       InputError: the model is missing, damaged or of a newer format, or your code is not the code
         that it was saved with.
     """
-    manifest = read_manifest(path)
+    return model_in(
+        path, read_manifest(path), {**(method.custom if method else {}), **(custom or {})}
+    )
+
+
+def model_in(path: PathLike, manifest: dict[str, Any], custom: OwnCode) -> Model:
+    """The model of a folder whose manifest has been read."""
     arrays = read_arrays(Path(path) / manifest["weights"])
-    custom = {**(method.custom if method else {}), **(custom or {})}
     try:
         parts = {name: rebuild(manifest[name], arrays, custom) for name in _DEVICE_PARTS}
         for stage in parts["detector"].stages:
@@ -118,7 +127,8 @@ def load(path: PathLike, *, method: Recipe | None = None, custom: OwnCode | None
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     return Model(
-        **{name: manifest[name] for name in _PLAIN_FIELDS},
+        record=TrainingRecord(**{name: manifest[name] for name in _RECORD}),
+        unit=manifest["unit"],
         landmark_names=tuple(manifest["landmark_names"]),
         **{name: rebuild(manifest[name], arrays, {}) for name in _HOST_PARTS},
         **jax.device_put(parts),

@@ -22,7 +22,7 @@ from msljax.io.images.nifti import is_own_file, nifti_bytes
 from msljax.io.inputs import images_in
 from msljax.io.ownership import LOCK, table_name
 from msljax.workflows.cohort.writers import FolderWriter, Run, is_empty, output_folder
-from msljax.workflows.inference.streaming import Export
+from msljax.workflows.inference.job import Export
 
 _GZIP_LEVEL = 1  # noisy floats hardly shrink further
 _MOST_HELD_BYTES = 2**27  # of crops that wait to go into the store together

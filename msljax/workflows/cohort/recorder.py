@@ -7,12 +7,13 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from msljax.errors import with_flags
 from msljax.io.files import digest_of
 from msljax.io.images.reading import files_of
 from msljax.io.journal import Journal
 from msljax.io.tables.writer import table_row, write_rows
 from msljax.workflows.cohort.writers import Run, Writer
-from msljax.workflows.inference.streaming import Outcome
+from msljax.workflows.inference.job import Outcome
 
 _SECONDS_BETWEEN_COMMITS = 1.0
 
@@ -43,7 +44,8 @@ class Recorder:
         if cells:
             found = dataclasses.replace(found, columns={**found.columns, **cells})
         source = "" if found.status == "error" else self._source(number)
-        self.journal.record(number, source, table_row(found, self.folder))
+        row = table_row(found, self.folder)
+        self.journal.record(number, source, row | {"message": with_flags(found.message)})
         if time.monotonic() - self.committed > _SECONDS_BETWEEN_COMMITS:
             self.commit()
 

@@ -17,15 +17,16 @@ from msljax.imaging import Spacing
 from msljax.io.files import PathLike, check_output, digest_of, resolved
 from msljax.io.inputs import frames_of, gather_cases
 from msljax.io.journal import Journal, journal_of, journal_path
+from msljax.io.models.folder import model_in
 from msljax.io.models.manifest import read_manifest
 from msljax.io.ownership import locked
 from msljax.progress import Progress
 from msljax.workflows.cohort.exports import Exports
 from msljax.workflows.cohort.recorder import Recorder
 from msljax.workflows.cohort.writers import Run, export_for
+from msljax.workflows.image_mapping import reading_order
 from msljax.workflows.inference.detection import as_case
-from msljax.workflows.inference.stored_runner import stored_runner
-from msljax.workflows.inference.streaming import stream
+from msljax.workflows.inference.streaming import check_workers, default_workers, stream
 
 _ERRORS_KEPT = 10
 
@@ -46,24 +47,26 @@ def detect_cohort(
     *,
     spacing: Spacing | None = None,
     exports: Exports = Exports(),  # noqa: B008, it is frozen
+    workers: int | None = None,
     scheduler: str | None = None,
     resume: bool = False,
     overwrite: bool = False,
-    cache: Path | None = None,
     begin: Callable[[bool], object] = lambda _: None,
     progress: Callable[[Progress], None] = lambda _: None,
 ) -> Tally:
     """`msljax detect`. Rows go to a journal as they come, and from there into the table at the end.
 
     With `resume`, only rows that are missing, were errors, or whose file has changed are done.
-    `begin` is called once all checks have passed, with whether an earlier run goes on. For `cache`,
-    see `stored_runner`.
+    `begin` is called once all checks have passed, with whether an earlier run goes on.
+    For `workers` and `scheduler`, see `detect_all`.
     """
     check_output(output, overwrite or (resume and journal_path(output).exists()))
+    check_workers(workers, scheduler)
     crops = exports.crops and resolved(exports.crops)
     manifest = read_manifest(model_path)
-    writers = exports.writers(manifest["dim"])
-    given = [as_case(case, spacing) for case in gather_cases(inputs, crops, dim=manifest["dim"])]
+    model = model_in(model_path, manifest, {})
+    writers = exports.writers(model.dim)
+    given = [as_case(case, spacing) for case in gather_cases(inputs, crops, dim=model.dim)]
     identity = _identity(manifest["checksum"], given, exports)
     with contextlib.ExitStack() as held:
         journal = held.enter_context(journal_of(output))
@@ -75,8 +78,8 @@ def detect_cohort(
             resolved(output),
             inputs,
             cases,
-            manifest["dim"],
-            manifest["unit"],
+            model.dim,
+            model.unit,
             name=journal["run"] if is_resumed else uuid.uuid4().hex,
             earlier=journal["run"],
             # A run that was allowed to replace files keeps that right until it is finished.
@@ -91,14 +94,14 @@ def detect_cohort(
         journal.commit()
         begin(is_resumed)
 
-        runner = stored_runner(model_path, manifest["checksum"], cache)
         rows = Recorder(journal, run, writers)
-        todo = [number for number in range(len(cases)) if not (is_resumed and rows.has(number))]
+        todo = [number for number in reading_order(cases) if not (is_resumed and rows.has(number))]
         outcomes = stream(
-            runner,
+            model,
             (cases[number] for number in todo),
-            len(cases),
+            len(todo),
             export=export_for(writers),
+            workers=workers or default_workers(model.dim, len(todo)),
             scheduler=scheduler,
         )
         errors: list[str] = []

@@ -13,7 +13,7 @@ from msljax.io.files import PathLike, resolved
 from msljax.io.naming import common_root, distinct_stems
 from msljax.io.ownership import LEDGER, LOCK, Ledger
 from msljax.io.tables.reader import read_cases
-from msljax.workflows.inference.streaming import Export
+from msljax.workflows.inference.job import Export
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,10 +5,9 @@ import jax
 from msljax.imaging import Spacing, work_origin
 from msljax.imaging.grid import padded
 from msljax.io.images.reading import image_of
-from msljax.model import Model
+from msljax.model import Model, check_model
 from msljax.stages import Candidates, search
 from msljax.workflows.inference.detection import Source, as_case
-from msljax.workflows.inference.runner import runner_of
 
 _search = jax.jit(search)
 
@@ -20,7 +19,8 @@ def survivors(
 
     The arguments and errors are those of `detect`.
     """
-    outline, voxels = runner_of(model).outline, image_of(as_case(image, spacing))
-    stages, grid = model.detector.stages, padded(outline.grids(voxels))[0]
+    check_model(model)
+    voxels = image_of(as_case(image, spacing))
+    stages, grid = model.detector.stages, padded(model.grids(voxels)[0])
     found = jax.device_get(_search(stages, grid, model.detector.start))
     return {s.name: own.shifted(work_origin(voxels)) for s, own in zip(stages, found, strict=True)}

@@ -1,48 +1,55 @@
 """The one pipeline from many images to their detections, in order and in bounded memory.
 
-Each thread takes a batch all the way: it reads and prepares the images, runs the program, and makes
-the results. So one thread's reading overlaps another's computing.
+Cases are grouped into tasks of whole files. An executor runs a `Job` on each task: on threads, in
+worker processes, or on a Dask cluster.
 """
 
+import collections
+import contextlib
 import functools
 import itertools
 import math
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from collections.abc import Generator, Iterable, Iterator, Sized
 
-import numpy as np
+import jax
 
 from msljax.cases import Case, Detection
 from msljax.errors import InputError
-from msljax.imaging import Grid, Image, Spacing
-from msljax.imaging.grid import buffers
+from msljax.imaging import Image, Spacing
+from msljax.io.images.reading import source_of
 from msljax.io.inputs import frames_of
-from msljax.workflows.inference import detection
-from msljax.workflows.inference.runner import Runner, runner_of
-from msljax.workflows.threads import Read, map_ahead, with_reads
+from msljax.model import Model, check_model
+from msljax.workflows.executors import (
+    DaskCluster,
+    Executor,
+    Processes,
+    Threads,
+    WorkerLostError,
+    submitted_ahead,
+    usable_cores,
+)
+from msljax.workflows.inference.detection import Source, as_case, failed
+from msljax.workflows.inference.job import Export, Job, Outcome
+from msljax.workflows.inference.remote import Remote, Reply, reply_of
 
-if TYPE_CHECKING:
-    from msljax.model import Model
-
-Export: TypeAlias = Callable[[Image, Detection], Any]
-"""Makes something of a box while its image is in memory. An `InputError` fails that row."""
-
-_HELD_BYTES = 2**28  # a batch is run early once its images take this much
-
-
-class Outcome(NamedTuple):
-    """A result, and what was exported of its box."""
-
-    detection: Detection
-    exported: Any = None
+# Each table is by the model's dimension.
+_CASES_FOR_A_WORKER = {2: 2000, 3: 250}  # fewer do not repay starting a process and compiling in it
+_CASES_IN_A_THREAD_TASK = {2: 8, 3: 1}
+_CASES_IN_A_PROCESS_TASK = {2: 128, 3: 4}
+_CASES_IN_A_CLUSTER_TASK = {2: 256, 3: 8}
+# Each task inflates a compressed cine up to its own frames, so a cine is divided only if it is
+# longer than this. The limit bounds the crops that a task holds.
+_LONGEST_CINE = {2: 4096, 3: 128}
+_ATTEMPTS = 2  # at a file on its own; one death may be chance
 
 
 def detect_all(
-    model: "Model",
-    images: Iterable[detection.Source],
+    model: Model,
+    images: Iterable[Source],
     *,
     spacing: Spacing | None = None,
+    workers: int | None = None,
     scheduler: str | None = None,
 ) -> Iterator[Detection]:
     """Finds the object in each image, and in each frame of a cine, streaming and in order.
@@ -53,87 +60,123 @@ def detect_all(
       model: from `train` or `load`.
       images: each an `Image`, a path or a `Case`.
       spacing: mm per pixel, for files that hold none.
+      workers: how many processes work, each on a CPU core; with 1, only this one does. By default,
+        a list of files that is long enough to repay them gets one for each core that this process
+        may use, and anything else gets threads.
       scheduler: the address of a Dask scheduler, whose workers then do the work. They must see
         the files under the same paths.
     """
-    runner = runner_of(model)
+    check_model(model)
+    check_workers(workers, scheduler)
     if isinstance(images, str | os.PathLike | Image | Case):
         images = [images]
-
-    def cases() -> Iterator[Case | InputError]:
-        for source in images:
-            try:
-                yield from frames_of(detection.as_case(source, spacing))
-            except InputError as error:
-                yield error
-
     count = len(images) if isinstance(images, Sized) else math.inf
-    return (outcome.detection for outcome in stream(runner, cases(), count, scheduler=scheduler))
+    if workers is None and isinstance(images, list | tuple) and not any(map(_in_memory, images)):
+        workers = default_workers(model.dim, count)
+    return _detections(model, images, spacing, count, workers, scheduler)
+
+
+def _detections(
+    model: Model,
+    sources: Iterable[Source],
+    spacing: Spacing | None,
+    count: float,
+    workers: int | None,
+    scheduler: str | None,
+) -> Iterator[Detection]:
+    # A source that is neither an image nor a path makes no case, and waits here for its turn.
+    turns: collections.deque[Detection | None] = collections.deque()
+
+    def cases() -> Iterator[Case]:
+        for source in sources:
+            try:
+                frames = frames_of(as_case(source, spacing))
+            except InputError as error:
+                turns.append(failed(model, Case(""), error))
+                continue
+            turns.extend([None] * len(frames))
+            yield from frames
+
+    for outcome in stream(model, cases(), count, workers=workers, scheduler=scheduler):
+        yield from iter(turns.popleft, None)
+        yield outcome.detection
+    yield from filter(None, turns)
+
+
+def _in_memory(source: Source) -> bool:
+    return isinstance(source.image if isinstance(source, Case) else source, Image)
+
+
+def check_workers(workers: int | None, scheduler: str | None) -> None:
+    """Raises `InputError` unless these name one way to work."""
+    if workers is not None and (not isinstance(workers, int) or workers < 1):
+        raise InputError(f"`workers=` is a whole number from 1, not {workers!r}")
+    if workers and scheduler:
+        raise InputError("give `workers=` or `scheduler=`, since a cluster has its own workers")
+
+
+def default_workers(dim: int, count: float) -> int | None:
+    """As many processes as this many files repay, or None where threads do better."""
+    workers = int(min(usable_cores(), count / _CASES_FOR_A_WORKER[dim]))
+    return workers if workers > 1 and jax.default_backend() == "cpu" else None
 
 
 def stream(
-    runner: Runner,
-    cases: Iterable[Case | InputError],
+    model: Model,
+    cases: Iterable[Case],
     count: float,
     *,
     export: Export | None = None,
+    workers: int | None = None,
     scheduler: str | None = None,
 ) -> Generator[Outcome, None, None]:
-    """The outcome of each case. `count` decides the batch size, and so the rounding of answers."""
+    """The outcome of each of about `count` cases. Without `workers`, threads do the work."""
+    job = Job(model, count, export)
+    executor: Executor[list[Case], list[Outcome]]
     if scheduler:
-        from msljax.workflows.inference.dask_executor import on_cluster
+        cluster = DaskCluster(functools.partial(_in_worker, job, None), scheduler)
+        executor = Remote(cluster, with_absolute_paths=True)
+        size = _CASES_IN_A_CLUSTER_TASK[model.dim]
+    elif workers and workers > 1:
+        executor = Remote(Processes(functools.partial(_in_worker, job, 1), workers))
+        size = math.ceil(min(_CASES_IN_A_PROCESS_TASK[model.dim], count / workers))
+    else:
+        executor = Threads(job, workers)
+        size = max(_CASES_IN_A_THREAD_TASK[model.dim], job.search.size)
 
-        yield from on_cluster(scheduler, runner, cases, count, export)
-        return
-    batch = runner.outline.batch_size(count)
-    work = functools.partial(_outcomes, runner, batch, export)
-    for outcomes in map_ahead(work, in_groups(with_reads(cases), batch)):
-        yield from outcomes
+    def recovered(task: list[Case], attempts: int = _ATTEMPTS) -> list[Outcome]:
+        """Runs each file of a lost task alone, so that one which kills workers costs no other."""
+        files, outcomes = [list(frames) for _, frames in itertools.groupby(task, source_of)], []
+        for file, result in [(file, executor.submit(file)) for file in files]:
+            try:
+                outcomes += result()
+            except WorkerLostError:
+                error = InputError("it brought down every worker that read it", "unreadable")
+                lost = [Outcome(failed(model, case, error)) for case in file]
+                outcomes += recovered(file, attempts - 1) if attempts > 1 else lost
+        return outcomes
 
-
-def in_groups(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
-    """Lists of `size` items; the last may be shorter."""
-    rest = iter(items)
-    return iter(lambda: list(itertools.islice(rest, size)), [])
-
-
-def _outcomes(
-    runner: Runner,
-    batch: int,
-    export: Export | None,
-    cases: Sequence[tuple[Case | InputError, Read]],
-) -> list[Outcome]:
-    outcomes: dict[int, Outcome] = {}
-    waiting: list[tuple[int, Case, Image, Sequence[Grid]]] = []
-    model, held = runner.outline, 0
-    for number, (case, read) in enumerate(cases):
-        try:
-            image = read()
-            if isinstance(image, InputError):
-                raise image
-            assert isinstance(case, Case)
-            grids = model.grids(image)
-        except InputError as error:
-            own = case if isinstance(case, Case) else Case("")
-            outcomes[number] = Outcome(detection.failed(model, own, error))
-        else:
-            waiting.append((number, case, image, grids))
-            held += sum(b.nbytes for b in buffers(grids)) + image.voxels.nbytes
-        if waiting and (held > _HELD_BYTES or number == len(cases) - 1):
-            answers = runner.programs([grids for *_, grids in waiting], batch)
-            for (place, own, image, _), values in zip(waiting, answers, strict=True):
-                outcomes[place] = _finished(runner, batch, own, image, values, export)
-            waiting, held = [], 0
-    return [outcomes[number] for number in range(len(cases))]
+    with contextlib.closing(executor):
+        for task, result in submitted_ahead(executor, _tasks(cases, size, model.dim)):
+            try:
+                outcomes = result()
+            except WorkerLostError:
+                outcomes = recovered(task)
+            yield from outcomes
 
 
-def _finished(
-    runner: Runner, batch: int, case: Case, image: Image, values: np.ndarray, export: Export | None
-) -> Outcome:
-    model = runner.outline
-    try:
-        found = detection.judged(model, case, image, detection.unpacked(model, image, values))
-        found = detection.checked_for_mirroring(runner, image, found, batch)
-        return Outcome(found, export(image, found) if export else None)
-    except InputError as error:
-        return Outcome(detection.failed(model, case, error))
+def _tasks(cases: Iterable[Case], size: int, dim: int) -> Iterator[list[Case]]:
+    """Groups of about `size` cases that end where a file does."""
+    task: list[Case] = []
+    for _, frames in itertools.groupby(cases, source_of):
+        while part := list(itertools.islice(frames, _LONGEST_CINE[dim])):
+            task += part
+            if len(task) >= size:
+                yield task
+                task = []
+    if task:
+        yield task
+
+
+def _in_worker(job: Job, threads: int | None, task: list[Case]) -> Reply:
+    return reply_of(stream(job.model, task, job.count, export=job.export, workers=threads))

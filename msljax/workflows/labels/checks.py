@@ -14,8 +14,8 @@ from msljax.imaging import Image, Unit
 from msljax.methods.fingerprint import ImageStatistics, image_statistics
 from msljax.model import share_outside
 from msljax.progress import Progress
+from msljax.workflows.image_mapping import map_images
 from msljax.workflows.labels.label_set import Labels
-from msljax.workflows.reading import mapped_images
 
 _AGAINST = np.radians(135)  # from the mean orientation
 _ALIGNED, _MOST = np.radians(90), 0.85  # a set has a direction if most boxes are this near to it
@@ -24,10 +24,10 @@ _SIZE_SPREADS, _SIZE_FACTOR = 5.0, 2.0  # an outlying side is beyond both,
 _SIZE_GAP = 1.5  # and this factor beyond nine tenths of the set, whose sizes may have a long tail
 
 
-class Look(NamedTuple):
+class ImageSummary(NamedTuple):
     """What is kept of a labelled image. Equal digests mean equal voxels."""
 
-    image_statistics: ImageStatistics
+    statistics: ImageStatistics
     unit: Unit
     digest: bytes
     share_outside: float
@@ -43,17 +43,17 @@ class Finding(NamedTuple):
 
 def check_labels(
     labels: Labels, *, undirected: bool = False, progress: Callable[[Progress], None] | None = None
-) -> tuple[list[Look | None], list[Finding]]:
-    """Reads every image. Gives a look at each, unless it has an error, and the findings."""
-    look_at = functools.partial(_look, labels)
-    results = mapped_images(look_at, labels.cases, progress, "reading images")
-    looks = [result if isinstance(result, Look) else None for result in results]
+) -> tuple[list[ImageSummary | None], list[Finding]]:
+    """Reads every image. Gives a summary of each, unless it has an error, and the findings."""
+    summarise = functools.partial(_summary, labels)
+    results = map_images(summarise, labels.cases, progress, "reading images")
+    summaries = [result if isinstance(result, ImageSummary) else None for result in results]
     findings = [result for result in results if isinstance(result, Finding)]
     undirected = undirected or labels.undirected
-    findings += [*_repeated(labels, looks), *_outlying(labels.pose, undirected)]
+    findings += [*_repeated(labels, summaries), *_outlying(labels.pose, undirected)]
     if not undirected:
         findings += [*_against(labels), *_doubtful(labels)]
-    return looks, sorted(findings)
+    return summaries, sorted(findings)
 
 
 def described(labels: Labels, findings: Sequence[Finding]) -> list[str]:
@@ -61,7 +61,7 @@ def described(labels: Labels, findings: Sequence[Finding]) -> list[str]:
     return [f"{labels.cases[finding.case].name}: {finding.message}" for finding in findings]
 
 
-def _look(labels: Labels, number: int, image: Image | InputError) -> Look | Finding:
+def _summary(labels: Labels, number: int, image: Image | InputError) -> ImageSummary | Finding:
     case, pose = labels.cases[number], labels.pose[number]
     try:
         if isinstance(image, InputError):
@@ -70,7 +70,9 @@ def _look(labels: Labels, number: int, image: Image | InputError) -> Look | Find
     except InputError as error:
         return Finding(number, case.without_name(str(error)), is_error=True)
     digest = hashlib.sha1(image.voxels.ravel("K").data, usedforsecurity=False).digest()
-    return Look(image_statistics(image, pose), image.unit, digest, share_outside(image, pose))
+    return ImageSummary(
+        image_statistics(image, pose), image.unit, digest, share_outside(image, pose)
+    )
 
 
 def _check_place(image: Image, pose: Pose, landmarks: dict[str, np.ndarray]) -> None:
@@ -88,10 +90,10 @@ def _check_place(image: Image, pose: Pose, landmarks: dict[str, np.ndarray]) -> 
             raise InputError(f"{name} is outside the image; {remedy}")
 
 
-def _repeated(labels: Labels, looks: Sequence[Look | None]) -> Iterator[Finding]:
+def _repeated(labels: Labels, summaries: Sequence[ImageSummary | None]) -> Iterator[Finding]:
     first: dict[bytes, int] = {}
-    for number, look in enumerate(looks):
-        if look and (earlier := first.setdefault(look.digest, number)) != number:
+    for number, summary in enumerate(summaries):
+        if summary and (earlier := first.setdefault(summary.digest, number)) != number:
             yield Finding(number, f"it repeats the image of {labels.cases[earlier].short_name}")
 
 

@@ -143,9 +143,9 @@ def check_parts(
 ) -> None:
     """Raises `InputError` unless there are cases for each part's detector and for the ranker."""
     if not ranked.size:
-        raise InputError("--parts needs groups left over for the ranker; label more patients")
+        raise InputError("`parts=` needs groups left over for the ranker; label more patients")
     for part in parts:
         count = np.isfinite(labels.landmarks[used][:, list(part)]).all((1, 2)).sum()
         if count < MIN_CASES / 2:
             name = "+".join(labels.landmark_names[number] for number in part)
-            raise InputError(f"--parts: {name} is labelled in {count} training cases; label more")
+            raise InputError(f"`parts=`: {name} is labelled in {count} training cases; label more")

@@ -16,9 +16,9 @@ from msljax.io.images.reading import source_of
 from msljax.io.labels.pairing import pair_up
 from msljax.io.naming import case_stem
 from msljax.progress import Progress
+from msljax.workflows.executors import map_ahead
 from msljax.workflows.labels.axes import boxed, stays_in_slices
 from msljax.workflows.labels.label_files import Label, read_labels
-from msljax.workflows.threads import map_ahead
 
 
 class Labelled(NamedTuple):

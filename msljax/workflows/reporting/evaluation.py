@@ -50,7 +50,7 @@ def summarise(
     if len(units) > 1:
         raise InputError(
             "some boxes are in mm and some in pixels; give the same spacing for the labels' "
-            "pictures (the `spacing` column) as for detection (--spacing)"
+            "pictures (the `spacing` column) as for detection (`spacing=`)"
         )
 
     answered, diagonal = errors["is_answered"], errors["diagonal"]

@@ -15,7 +15,7 @@ from msljax.errors import InputError
 from msljax.imaging import Image
 from msljax.io.files import PathLike
 from msljax.io.tables.reader import read_cases
-from msljax.workflows.threads import map_images
+from msljax.workflows.image_mapping import map_images
 
 Key: TypeAlias = Callable[[Case], Hashable]
 
@@ -92,7 +92,7 @@ def _digests(cases: list[Case]) -> list[Hashable]:
         values = np.ascontiguousarray(image.voxels, np.float32)
         return values.shape, hashlib.sha256(values.data).digest()
 
-    return [value for _, value in sorted(map_images(digest, cases))]
+    return map_images(digest, cases)
 
 
 def _key_within(table: PathLike) -> Key:

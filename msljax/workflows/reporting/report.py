@@ -20,12 +20,12 @@ from msljax.io.files import PathLike, check_output, write_whole
 from msljax.io.naming import case_stem, common_root
 from msljax.io.tables.reader import read_cases
 from msljax.progress import Progress
+from msljax.workflows.image_mapping import map_images
 from msljax.workflows.labels.checks import check_labels
 from msljax.workflows.labels.label_set import usable_labels
 from msljax.workflows.reporting.evaluation import case_errors, summarise
 from msljax.workflows.reporting.matching import matched
 from msljax.workflows.reporting.views import COLOURS, View, views_of
-from msljax.workflows.threads import map_images
 
 _SIDE = {2: 256, 3: 160}
 _JPEG_QUALITY = 70
@@ -85,10 +85,8 @@ def report(
     def draw(number: int, image: Image | InputError) -> dict[str, Any]:
         return _pictures(image, drawn[number], labels.get(drawn[number]))
 
-    for count, (number, more) in enumerate(map_images(draw, drawn), 1):
-        rows[drawn[number]] |= more
-        if progress:
-            progress(Progress("drawing", count / len(drawn)))
+    for case, more in zip(drawn, map_images(draw, drawn, progress, "drawing"), strict=True):
+        rows[case] |= more
 
     source = importlib.resources.files(__package__).joinpath("report.html").read_text("utf-8")
     page = jinja2.Template(source, autoescape=True).render(

@@ -10,7 +10,7 @@ from jaxtyping import Float, UInt8
 from msljax.cases import Case
 from msljax.geometry import Pose
 from msljax.imaging import Image, crop, work_origin
-from msljax.imaging.preparation import subsample
+from msljax.imaging.voxels import finite_samples
 
 COLOURS = {"true": "#00d0ff", "found": "#ffb000"}
 
@@ -67,7 +67,7 @@ def views_of(image: Image, cases: Mapping[str, Case], side: int) -> list[View]:
         cuts.append(
             (name, values, [_overlay(role, *box, plane, side) for role, box in boxes.items()])
         )
-    values = subsample(np.stack([cut[1] for cut in cuts]))
+    values = finite_samples(np.stack([cut[1] for cut in cuts]))
     low, high = np.quantile(values, [0.005, 0.998])
     gain = 255 / max(high - low, 1e-30)
     return [View(((v - low) * gain).clip(0, 255).astype(np.uint8), n, o) for n, v, o in cuts]

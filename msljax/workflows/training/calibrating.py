@@ -1,6 +1,5 @@
 """Calibrating a model's confidence on the groups that were held out of its training."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -8,13 +7,12 @@ import numpy as np
 
 from msljax.cases import Case
 from msljax.errors import InputError
-from msljax.geometry import MISS_SHARE, Pose, corner_distance, relabelled_like
+from msljax.geometry import MISS_SHARE, Array, Pose, corner_distance, relabelled_like
 from msljax.imaging import Image
 from msljax.model import Calibration, Model, SizeRange
 from msljax.progress import Progress
-from msljax.workflows.inference.detection import answer_for
-from msljax.workflows.inference.runner import runner_of
-from msljax.workflows.reading import mapped_images
+from msljax.workflows.image_mapping import map_images
+from msljax.workflows.inference.searching import answer_for
 from msljax.workflows.training import synthetic
 
 _TRIALS = {2: 160, 3: 48}  # of each kind, with the object and without
@@ -22,7 +20,7 @@ _GAMMA = {True: 0.03, False: 0.2}  # by whether the intensities are calibrated
 
 
 class _Trial(NamedTuple):
-    evidence: np.ndarray
+    features: Array
     is_right: bool
     has_object: bool
 
@@ -39,15 +37,14 @@ def calibrated(
     `outside` is the `share_outside` of each training box.
     """
     each, gamma = -(-_TRIALS[model.dim] // len(cases)), _GAMMA[model.grid_plan.window is not None]
-    runner = runner_of(model)
 
     def trial(image: Image, truths: Sequence[Pose] = ()) -> list[_Trial]:
         try:
-            found = answer_for(runner, image)
+            found = answer_for(model, image)
         except InputError:
             return []  # a blank image is never `ok` anyway
         is_right = any(_is_near(found.pose, truth, model.options["undirected"]) for truth in truths)
-        return [_Trial(found.evidence, is_right, bool(truths))]
+        return [_Trial(found.features, is_right, bool(truths))]
 
     def of_case(number: int, image: Image | InputError) -> list[_Trial]:
         if isinstance(image, InputError):
@@ -65,12 +62,12 @@ def calibrated(
             results += [one._replace(has_object=False) for one in mirrored if not one.is_right]
         return results
 
-    results = [one for own in mapped_images(of_case, cases, report, "calibrating") for one in own]
+    results = [one for own in map_images(of_case, cases, report, "calibrating") for one in own]
     if not results:
         raise InputError("the model gives no box for any held-out case; train with other settings")
-    evidence, is_right, has_object = map(np.array, zip(*results, strict=True))
-    calibration = Calibration.fit(evidence, is_right, has_object, outside, size_range)
-    return dataclasses.replace(model, calibration=calibration)
+    features, is_right, has_object = map(np.array, zip(*results, strict=True))
+    calibration = Calibration.fit(features, is_right, has_object, outside, size_range)
+    return model.recalibrated(calibration, model.record)
 
 
 def _is_near(found: Pose, truth: Pose, undirected: bool) -> bool:

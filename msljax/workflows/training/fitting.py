@@ -21,7 +21,7 @@ from msljax.model.parts import centers_in_box
 from msljax.progress import Progress
 from msljax.rankboost import train_aggregation
 from msljax.stages import Candidates
-from msljax.workflows.reading import mapped_images
+from msljax.workflows.image_mapping import map_images
 from msljax.workflows.training.shards import training_shards
 
 Report: TypeAlias = Callable[[Progress], None]
@@ -112,13 +112,13 @@ def all_candidates(
         if isinstance(image, InputError):
             raise image
         try:
-            grids = {s.grid_plan: padded([prepare(image, s.grid_plan)])[0] for s in searches}
+            grids = {s.grid_plan: padded(prepare(image, s.grid_plan)) for s in searches}
         except InputError as error:
             raise InputError(f"{cases[number].name}: {error}; correct or remove its row") from None
         found = [_candidates(s.detector, grids[s.grid_plan]) for s in searches]
         return jax.device_get(found), work_origin(image)
 
-    return mapped_images(run, cases, report, "ranking")
+    return map_images(run, cases, report, "ranking")
 
 
 _candidates = jax.jit(Detector.candidates)

@@ -17,7 +17,7 @@ from msljax.imaging import Grid, GridPlan, Image, concatenate, prepare, work_ori
 from msljax.methods import Fingerprint
 from msljax.progress import Progress
 from msljax.stages import Shards, TrainingSet
-from msljax.workflows.threads import map_images, reading_order
+from msljax.workflows.image_mapping import imap_images, reading_order
 
 SHARD_VOXELS = 400_000_000
 """Working voxels (bytes) that are in memory, and on the device, at once."""
@@ -133,7 +133,7 @@ def _prepared(
             problems.append(f"{cases[number].name}: {error}; correct or remove its row")
             return Grid.placeholder(fingerprint.dim)
 
-    for count, (_, grid) in enumerate(map_images(working, [cases[n] for n in order]), 1):
+    for count, (_, grid) in enumerate(imap_images(working, [cases[n] for n in order]), 1):
         report(Progress("preparing images", count / len(cases)))
         yield grid
     raise_if_any(sorted(problems))

@@ -7,8 +7,7 @@ from scipy import ndimage
 
 from msljax.geometry import Pose
 from msljax.imaging import GridPlan, Image
-from msljax.imaging.preparation import subsample
-from msljax.imaging.voxels import block_sums, finite
+from msljax.imaging.voxels import block_sums, finite, finite_samples
 
 
 def reduced(image: Image, plan: GridPlan) -> Image:
@@ -17,7 +16,7 @@ def reduced(image: Image, plan: GridPlan) -> Image:
         int
     )
     voxels = finite(image.voxels)
-    sums = block_sums(voxels, factors.tolist(), subsample(voxels)[0], np.float32)
+    sums = block_sums(voxels, tuple(factors), finite_samples(voxels)[0], np.float32)
     binning = np.diag([*factors, 1.0])
     binning[:-1, -1] = (factors - 1) / 2
     return Image(
@@ -134,7 +133,7 @@ def _noise(rng: np.random.Generator, image: Image, pose: Pose) -> Image:
     field = rng.standard_normal(image.voxels.shape, np.float32)
     for _ in range(2):
         field = ndimage.uniform_filter(field, np.maximum(width.round(), 1))
-    values = subsample(image.voxels)
+    values = finite_samples(image.voxels)
     ranks = (field / field.std() / 4 + 0.5).clip(0, 1)
     if rng.uniform() < 0.5:
         return _with(image, values[0] + ranks * (values[-1] - values[0]))

@@ -23,10 +23,11 @@ from msljax.methods import Auto, Fsl, Msdl, Msl, Recipe
 from msljax.methods.fingerprint import fingerprint_of
 from msljax.methods.part_boxes import declared_parts
 from msljax.methods.settings import flattened, overridden
-from msljax.model import Model, SizeRange
+from msljax.model import Calibration, Model, SizeRange, TrainingRecord
 from msljax.progress import Progress
+from msljax.workflows.image_mapping import reading_order
 from msljax.workflows.inference.streaming import detect_all
-from msljax.workflows.labels.checks import Look, check_labels, described
+from msljax.workflows.labels.checks import ImageSummary, check_labels, described
 from msljax.workflows.labels.label_set import (
     Labels,
     check_parts,
@@ -35,7 +36,6 @@ from msljax.workflows.labels.label_set import (
     usable_labels,
 )
 from msljax.workflows.reporting.evaluation import summarise
-from msljax.workflows.threads import reading_order
 from msljax.workflows.training.calibrating import calibrated
 from msljax.workflows.training.fitting import Fitter, fit_ranker
 from msljax.workflows.training.validation import validation_warning
@@ -96,14 +96,14 @@ def train(
     undirected = bool(undirected or labels.undirected)
     axes = list("xyz"[: labels.pose.dim])
     if mirror is not None and mirror not in axes:
-        raise InputError(f"--mirror is an axis of the box ({', '.join(axes)}), not {mirror!r}")
+        raise InputError(f"`mirror=` is an axis of the box ({', '.join(axes)}), not {mirror!r}")
     if resume and checkpoints is None:
-        raise InputError("resume=True needs the folder of the run, as checkpoints=")
+        raise InputError("`resume=True` needs the folder of the run, as `checkpoints=`")
     if parts and undirected:
-        raise InputError("--parts needs boxes with a direction, so it excludes --undirected")
+        raise InputError("`parts=` needs boxes with a direction, so it excludes `undirected=True`")
     declared = declared_parts(parts, labels.landmark_names) if parts else []
-    looks = _checked(labels, undirected, report)
-    images, units, digests, outside = zip(*looks, strict=True)
+    summaries = _checked(labels, undirected, report)
+    images, units, digests, outside = zip(*summaries, strict=True)
     unit = common_unit(labels.cases, units)
     held = unseen = held_out(labels, VALIDATION_SHARE, seed, digests)
     if parts:
@@ -154,18 +154,15 @@ def train(
         "skipped_cases": labels.skipped,
     }
     model = Model(
-        recipe.name,
-        int(seed),
+        whole.detector,
+        whole.template,
+        part_model,
         unit,
         names,
         whole.grid_plan,
-        whole.detector,
-        whole.template,
-        options,
-        chosen,
-        {},
-        part_model,
-        axis_naming=AxisNaming.of(labels.pose[used]) if fingerprint.symmetry.undirected else None,
+        AxisNaming.of(labels.pose[used]) if fingerprint.symmetry.undirected else None,
+        Calibration.none(),
+        TrainingRecord(recipe.name, int(seed), options, chosen, {}),
     )
     fields_of_view = np.array([image_statistics.field_of_view for image_statistics in images])
     size_range = SizeRange.fit(np.asarray(labels.pose.size), fields_of_view, undirected)
@@ -183,18 +180,22 @@ def _validated(model: Model, cases: list[Case], report: Callable[[Progress], Non
     summary = summarise(cases, found, undirected=model.options["undirected"])
     if warning := validation_warning(summary):
         warnings.warn(warning, stacklevel=3)
-    return dataclasses.replace(model, validation=summary)
+    return model.recalibrated(
+        model.calibration, dataclasses.replace(model.record, validation=summary)
+    )
 
 
-def _checked(labels: Labels, undirected: bool, report: Callable[[Progress], None]) -> list[Look]:
-    """A look at every image. Raises the errors among the findings, and warns of the rest."""
-    looks, findings = check_labels(labels, undirected=undirected, progress=report)
+def _checked(
+    labels: Labels, undirected: bool, report: Callable[[Progress], None]
+) -> list[ImageSummary]:
+    """A summary of every image. Raises the errors among the findings, and warns of the rest."""
+    summaries, findings = check_labels(labels, undirected=undirected, progress=report)
     raise_if_any(described(labels, [finding for finding in findings if finding.is_error]))
     for line in described(labels, findings[:_MOST_WARNINGS]):
         warnings.warn(line, stacklevel=3)
     if (more := len(findings) - _MOST_WARNINGS) > 0:
         warnings.warn(f"{more} more labels look wrong; `msljax info TABLE` lists all", stacklevel=3)
-    return [look for look in looks if look]
+    return [summary for summary in summaries if summary]
 
 
 def _identity(

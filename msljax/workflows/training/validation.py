@@ -7,7 +7,7 @@ _ENOUGH_CASES = 10  # no miss in fewer still leaves a miss rate of a third quite
 _MANY_MISSES = 0.2
 _USUAL_CAUSES = (
     "boxes in pixels in a table that has a `spacing` (they must then be in mm), a wrong spacing, "
-    "LPS for RAS, axes that mean something else from case to case (see --undirected), "
+    "LPS for RAS, axes that mean something else from case to case (see `undirected=True`), "
     "or too few cases"
 )
 
