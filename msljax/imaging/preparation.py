@@ -112,14 +112,16 @@ _compiled_pyramid = jax.jit(_pyramid, static_argnames=("binning", "plan"))
 
 def _levels(voxels: Array, binning: Binning, background: Any, low: Any, high: Any) -> list[Array]:
     """The pyramid in 8 bits, in which `low` is 0 and `high` is `WHITE`."""
-    bins, gain = math.prod(binning.factors[0]), WHITE / (high - low)
+    xp, bins, width = namespace(voxels), math.prod(binning.factors[0]), high - low
     is_small = voxels.dtype == np.uint8 and bins <= 2**8 and 0 <= low <= WHITE
     sums = block_sums(voxels, binning.factors[0], background, np.uint16 if is_small else np.float32)
     flips = forwards(sums)
-    level = sums[flips].astype(np.float32)
-    level *= gain / bins
-    level -= low * gain - 0.5
-    levels = [level.clip(0, WHITE).astype(np.uint8)[flips]]
+    # Many whole values fall exactly between two grey levels, so NumPy and XLA must round alike.
+    # Each factor is one division, and the maximum keeps XLA from fusing the multiply and the add.
+    gain, offset = WHITE / (width * bins), (low * WHITE - width / 2) / width
+    level = xp.maximum(sums[flips].astype(np.float32, copy=False) * gain, offset)
+    level -= offset
+    levels = [xp.minimum(level, WHITE).astype(np.uint8)[flips]]
     for factors in binning.factors[1:]:
         levels.append(block_means(levels[-1], factors))
     return levels
