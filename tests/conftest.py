@@ -23,8 +23,12 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def compile_each_program_once(tmp_path_factory):
-    """Also in the processes that tests start."""
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder = str(tmp_path_factory.mktemp("compiled"))
+    """In all processes that run tests, and in those that tests start."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder = str(shared / "compiled")
+    jax.config.update("jax_compilation_cache_max_size", 2**32)  # with a limit, JAX locks the folder
+    os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**32)
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
@@ -78,5 +82,4 @@ def model_folder(model, tmp_path_factory):
 @pytest.fixture
 def loads_at_once(model, monkeypatch):
     """Loading has its own tests; the model in memory has its programs compiled already."""
-    for home in ("msljax", "msljax.io.models.folder"):
-        monkeypatch.setattr(f"{home}.load", lambda _: model)
+    monkeypatch.setattr("msljax.workflows.cohort.run.model_in", lambda *_: model)
