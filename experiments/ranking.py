@@ -76,7 +76,7 @@ def main() -> None:
 
     columns = {"Independent": [], "Ranked, four folds": [], "Ranked, from train": []}
     for case, own, origin, fold in zip(val, found, origins, folds, strict=True):
-        grids = padded(model.grids(image_of(case)))
+        grids = [padded(grid) for grid in model.grids(image_of(case))]
         answers = [ranked(ranker, grids) for ranker in (rankers[fold], model.part_model.ranker)]
         for column, answer in zip(columns.values(), [independently(*own), *answers], strict=True):
             column.append(as_case(case, answer, origin, names))

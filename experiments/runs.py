@@ -109,7 +109,7 @@ def hypotheses(model: msljax.Model, labelled: Sequence[msljax.Case]) -> int:
     first, *later = model.detector.stages
     count = jax.jit(lambda grid: first.space.count(grid, model.detector.start.pose))
     total = statistics.median(
-        int(count(padded(model.grids(image_of(case)))[0])) for case in labelled
+        int(count(padded(model.grids(image_of(case))[0]))) for case in labelled
     )
     for before, stage in zip(model.detector.stages, later, strict=False):
         total += stage.space.count(None, model.detector.start.pose[np.zeros(before.keep, int)])

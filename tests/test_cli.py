@@ -7,15 +7,19 @@ import pytest
 from conftest import QUICK
 from helpers import rows
 
+import msljax
 from msljax.cli.main import COMMANDS
 
 
-def test_train_detect_evaluate_and_info(run, tables, tmp_path):
+@pytest.mark.filterwarnings("always:8 held-out cases are too few")
+def test_train_detect_evaluate_and_info(run, tables, tmp_path, model):
     (tmp_path / "flags").write_text(f"--mirror=y\n--set=effort={QUICK['effort']}\n")
     status, out, err = run("train", tables / "train.csv", "--model=m", "--flagfile=flags")
     assert status == 0
     assert "8 held-out cases" in out
     assert all(words in err for words in ("backend: ", " left", "base_a and base_b"))
+    assert "warning: 8 held-out cases are too few" in err
+    assert msljax.load("m").validation == model.validation
 
     assert run("detect", tables / "test.csv", "--model=m", "--output=out/found.csv")[:2] == (0, "")
     assert rows(tmp_path / "out/found.csv")[0]["group"] == "1-0"
@@ -68,6 +72,10 @@ def test_a_bad_file_in_a_folder_is_an_error_row(run, loads_at_once, tables, mode
         ("detect a.png --model=m --model n --output=o.csv", "--model is given 2 times"),
         ("label a b --output=o.csv --mask_values=1 --mask_values=2", "with commas"),
         ("train a.csv --model=m --set=a=1 --set=b=2 --resume --resume", "a.csv: No such file"),
+        (
+            "detect a.png --model=m --output=o.csv --workers=2 --scheduler=x",
+            "--workers or --scheduler",
+        ),
         ("demo --dim=4", "dim"),
         ("info a.png", "no such file"),
     ],

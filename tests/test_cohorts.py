@@ -1,24 +1,29 @@
 """Batches, resuming, several devices and clusters."""
 
+import collections
+import dataclasses
 import os
 import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
+import time
 
 import distributed
 import numpy as np
 import PIL.Image
+import psutil
 import pytest
 from helpers import rows
-from msljax.workflows.inference.runner import runner_of
 
 import msljax
 from msljax.geometry import corner_distance
+from msljax.imaging.grid import buffer_length
+from msljax.io.images.reading import image_of
 from msljax.io.journal import Journal, journal_of
 from msljax.workflows.cohort import recorder
-from msljax.workflows.inference import dask_executor
+from msljax.workflows.inference import streaming
 from msljax.workflows.phantoms import phantoms
 
 pytestmark = pytest.mark.usefixtures("loads_at_once")
@@ -30,13 +35,13 @@ COUNT = 240
 def archive(tmp_path_factory):
     """Pictures of many shapes, of which one in twenty is unreadable.
 
-    Their batches all fall between two of the buffer sizes that programs are compiled for.
+    Their grids lie on both sides of a buffer length that programs are compiled for.
     """
     folder, cases = tmp_path_factory.mktemp("archive"), phantoms(8, seed=3, max_turn_deg=40)
     for number in range(COUNT):
         voxels = np.pad(
             cases[number % 8].image.voxels,
-            ((0, 20 + number % 16), (0, 20 + number // 16)),
+            ((0, 55 + 2 * (number % 16)), (0, 70 + 2 * (number // 16))),
             "reflect",
         )
         PIL.Image.fromarray(voxels.T).save(folder / f"{number:03}.png")
@@ -74,14 +79,25 @@ def assert_same_outputs(folder, first, second):
     assert len(a) == COUNT * 0.95 + 2
 
 
-def test_many_shapes_share_a_program_and_get_their_own_answers(model, archive):
+def test_many_shapes_share_two_programs_and_get_their_own_answers(model, archive, monkeypatch):
+    model, traced, original = dataclasses.replace(model), [], msljax.Model.search
+
+    def search(*arguments):
+        traced.append(None)
+        return original(*arguments)
+
+    monkeypatch.setattr(msljax.Model, "search", search)
     paths = sorted(archive.iterdir())
     found = list(msljax.detect_all(model, paths, spacing=1.6))
     assert [one.image for one in found] == paths
     assert [n for n, one in enumerate(found) if one.status == "error"] == list(range(7, COUNT, 20))
-    assert len([key for key in runner_of(model).programs.compiled if key[0] > 1]) == 1
+    lengths = collections.Counter()
     for one in (one for one in found if one.pose):
         assert corner_distance(one.pose, msljax.detect(model, one).pose) < 0.05
+        lengths[buffer_length(model.grids(image_of(one))[0])] += 1
+    assert sorted(lengths) == [2**16, 2**18]
+    assert min(lengths.values()) > 20
+    assert len(traced) == 2
 
 
 def test_a_stream_is_read_only_a_little_ahead(model):
@@ -96,32 +112,61 @@ def test_a_stream_is_read_only_a_little_ahead(model):
     assert len(taken) < 1000
 
 
-KILLED = """
-import os, signal, sys, threading
+EAGER = """
+import sys
 from msljax.cli.main import main
 from msljax.workflows.cohort import recorder
+from msljax.workflows.inference import streaming
 
 def add(self, number, outcome, add=recorder.Recorder.add):
-    if not hasattr(self, "timer"):
-        self.timer = threading.Timer(float(sys.argv[1]), os.kill, (os.getpid(), signal.SIGKILL))
-        self.timer.start()
     add(self, number, outcome)
+    if number == int(sys.argv[1]):
+        print("recorded", flush=True)
+        sys.stdin.read()
 
 recorder.Recorder.add, recorder._SECONDS_BETWEEN_COMMITS = add, 0
-main(sys.argv[2:])
+streaming._CASES_IN_A_PROCESS_TASK[2] = 8
+sys.exit(main(sys.argv[2:]))
 """
 
 
-def test_a_run_killed_at_random_moments_resumes_to_the_same_outputs(run, words, tmp_path, rng):
+def run_up_to(row, words):
+    """A run that has recorded this row. It goes on when its `stdin` is closed."""
+    command = [sys.executable, "-c", EAGER, str(row), *words]
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    assert process.stdout.readline()
+    return process
+
+
+def test_a_killed_run_leaves_no_worker_and_resumes_to_the_same_outputs(run, words, tmp_path, rng):
     assert run(*words("whole"))[0] == 1
-    for delay in rng.uniform(0.05, 0.4, 2):
-        killed = subprocess.run(
-            [sys.executable, "-c", KILLED, str(delay), *words("broken", "--resume")]
-        )
-        assert killed.returncode == -signal.SIGKILL
+    for workers, row in ((2, rng.integers(10, 100)), (1, rng.integers(101, 200))):
+        with run_up_to(row, words("broken", "--resume", f"--workers={workers}")) as process:
+            children = psutil.Process(process.pid).children()
+            process.kill()
+        assert (process.returncode, len(children)) == (-signal.SIGKILL, 2 * (workers > 1))
+        deadline = time.monotonic() + 60
+        while any(map(is_alive, children)):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
     status, _, err = run(*words("broken", "--resume"))
     assert (status, "there already" in err) == (1, True)
     assert_same_outputs(tmp_path, "whole", "broken")
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_worker_that_dies_costs_no_row(run, words, tmp_path):
+    run(*words("threads"))
+    with run_up_to(30, words("workers", "--workers=2")) as process:
+        psutil.Process(process.pid).children()[0].kill()
+    assert process.returncode == 1
+    assert_same_outputs(tmp_path, "threads", "workers")
 
 
 def test_ctrl_c_and_a_full_disk_lose_nothing(run, words, tmp_path, monkeypatch, rng):
@@ -199,26 +244,37 @@ SHARDED = """
 import sys, jax, msljax
 from pathlib import Path
 assert jax.local_device_count() == 3
+from msljax.workflows.inference import searching
+searching._BATCH[2] = 4
 paths = sorted(Path(sys.argv[2]).iterdir())
 found = msljax.detect_all(msljax.load(sys.argv[1]), paths, spacing=1.6)
 msljax.write_cases(found, sys.argv[3])
 """
 
 
-def test_batches_are_spread_over_several_devices(model, model_folder, archive, tmp_path):
+def test_batches_are_spread_over_several_devices(model, model_folder, tables, tmp_path):
+    """One shape is usual, and so is prepared on the devices. The last picture of it is blank."""
+    (archive := tmp_path / "archive").mkdir()
+    for number in range(COUNT):
+        pixels = msljax.read_image(tables / f"test_{number % 12:02}.png").voxels.T * (
+            number < COUNT - 1
+        )
+        PIL.Image.fromarray(pixels[:, number // 7 * (number % 7 == 3) :]).save(
+            archive / f"{number:03}.png"
+        )
     words = [sys.executable, "-c", SHARDED, model_folder, archive, tmp_path / "found.csv"]
     subprocess.run(
         words, check=True, env=os.environ | {"JAX_NUM_CPU_DEVICES": "3", "JAX_PLATFORMS": "cpu"}
     )
     local = msljax.detect_all(model, sorted(archive.iterdir()), spacing=1.6)
     for a, b in zip(msljax.read_cases(tmp_path / "found.csv"), local, strict=True):
-        assert a.status == b.status
+        assert (a.status, a.reason, a.message) == (b.status, b.reason, b.message)
         assert a.pose is None or corner_distance(a.pose, b.pose) < 0.05
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_local_outputs(run, words, tmp_path, monkeypatch):
     run(*words("local"))
-    monkeypatch.setitem(dask_executor._CASES_IN_A_TASK, 2, 16)
+    monkeypatch.setitem(streaming._CASES_IN_A_CLUSTER_TASK, 2, 16)
     with distributed.LocalCluster(
         n_workers=0, host="127.0.0.1", dashboard_address=None
     ) as scheduler:

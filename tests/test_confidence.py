@@ -1,12 +1,13 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from helpers import STORED
-from msljax.workflows.inference.runner import Outline
 
 import msljax
 from msljax import Image, Pose
-from msljax.model import Calibration, SizeRange
-from msljax.workflows.inference.detection import Answer, judged
+from msljax.model import Answer, Calibration, SizeRange
+from msljax.workflows.inference.detection import judged
 from msljax.workflows.phantoms import phantoms
 from msljax.workflows.training.validation import validation_warning
 
@@ -37,10 +38,10 @@ def test_a_box_that_the_edge_cuts_off_is_marked(model, unseen):
         half = Image(case.image.voxels[:edge], case.image.affine)
         assert msljax.detect(model, half).status == "review"
         sure = Answer(case.pose, np.zeros((3, 2)), np.array(model.calibration.usual))
-        reasons = [judged(Outline.of(model), case, i, sure).reason for i in (case.image, half)]
+        reasons = [judged(model, case, i, sure).reason for i in (case.image, half)]
         assert reasons == ["", "cut_off"]
-        hopeless = sure._replace(evidence=sure.evidence - 20)
-        assert judged(Outline.of(model), case, half, hopeless).reason == "low_confidence"
+        hopeless = sure._replace(features=sure.features - 20)
+        assert judged(model, case, half, hopeless).reason == "low_confidence"
 
 
 @pytest.mark.parametrize("factor", [0.5, 2])
@@ -54,7 +55,8 @@ def test_sizes_outside_the_training_range_name_their_cause(rng):
     sizes = np.array([110, 90, 80]) * np.exp(rng.normal(0, 0.1, (200, 3)))
     size_range = SizeRange.fit(sizes, np.c_[rng.uniform(300, 400, (200, 2)), sizes[:, 2]], False)
     calibration = Calibration((0.0,), (1.0,), 3.0, 0.1, 0.8, size_range=size_range)
-    model = Outline(3, "mm", (), (), calibration, 1, False, True)
+    model = msljax.load(STORED / "format3/auto_3d")
+    model = dataclasses.replace(model, calibration=calibration, landmark_names=())
 
     def reason(size, view):
         image = Image.from_spacing(np.ones((10, 10, 10)), tuple(np.divide(view, 10)))
@@ -84,18 +86,18 @@ def test_a_mirror_image_is_named_as_the_cause():
 def test_a_model_that_misses_its_held_out_cases_is_not_sure_of_itself(rng):
     has_object = np.arange(400) < 200
     is_right = has_object & (rng.uniform(size=400) < 0.4)
-    evidence = rng.normal(size=(400, 1)) + 8 * has_object[:, None]
-    calibration = Calibration.fit(evidence, is_right, has_object, np.zeros(1))
-    assert calibration.confidence(evidence, np.ones(2), np.ones(2)).max() < 0.5
+    features = rng.normal(size=(400, 1)) + 8 * has_object[:, None]
+    calibration = Calibration.fit(features, is_right, has_object, np.zeros(1))
+    assert calibration.confidence(features, np.ones(2), np.ones(2)).max() < 0.5
     assert "in pixels" in validation_warning({"cases": 40, "misses": 24})
     assert validation_warning({"cases": 40, "misses": 2}) is None
 
 
 def test_the_fit_recovers_a_known_chance_and_never_rewards_a_bad_sign(rng):
     is_right = rng.uniform(size=20_000) < 0.5
-    evidence = rng.normal(size=(20_000, 2)) + np.outer(is_right, [2, -1])
-    calibration = Calibration.fit(evidence, is_right, is_right, np.array([0.0, 0.2]))
-    confidence = calibration.confidence(evidence, np.ones(2), np.ones(2))
+    features = rng.normal(size=(20_000, 2)) + np.outer(is_right, [2, -1])
+    calibration = Calibration.fit(features, is_right, is_right, np.array([0.0, 0.2]))
+    confidence = calibration.confidence(features, np.ones(2), np.ones(2))
     for low in (0.1, 0.4, 0.7):
         chosen = (low < confidence) & (confidence < low + 0.2)
         assert is_right[chosen].mean() == pytest.approx(confidence[chosen].mean(), abs=0.05)

@@ -1,17 +1,14 @@
 import dataclasses
 
-import jax
 import nibabel
 import numpy as np
 import pytest
 from helpers import storage_orders
-from lowering import lowered
-from msljax.workflows.inference.programs import batch_answers
 
 import msljax
 from msljax import Image, InputError
 from msljax.geometry import corner_distance
-from msljax.imaging import concatenate, prepare
+from msljax.model.program import LIGHT_CPU_OPTIONS, accepted_options
 from msljax.workflows.phantoms import phantoms
 from msljax.workflows.training import calibrating
 from msljax.workflows.training import shards as training_grids
@@ -58,16 +55,14 @@ def test_bad_images_cost_only_their_own_results(model, case, tmp_path):
         ("error", "invalid_input", None),
         ("ok", "", None),
     ]
-    with pytest.raises(InputError, match="--spacing"):
+    with pytest.raises(InputError, match="`spacing=`"):
         msljax.detect(model, in_pixels)
     with pytest.raises(InputError, match="from_pixels"):
         msljax.detect(model, case.image.voxels)
 
 
-def test_batched_detection_lowers_for_accelerators(model, case):
-    grid = concatenate([prepare(case.image, model.grid_plan)] * 4)
-    stacked = jax.tree.map(lambda leaf: np.stack([leaf] * jax.local_device_count()), [grid])
-    assert "stablehlo.dot_general" in lowered(batch_answers(model, 4), stacked)
+def test_xla_still_knows_each_option():
+    assert accepted_options() == LIGHT_CPU_OPTIONS
 
 
 class TestVolumes:

@@ -1,5 +1,6 @@
 """Runs the examples in the README and docs."""
 
+import dataclasses
 import re
 import runpy
 import shlex
@@ -13,9 +14,14 @@ import pytest
 
 import msljax
 from msljax.cli.main import main
+from msljax.geometry import corner_distance
+from msljax.methods import Auto
 from msljax.workflows import demo
+from msljax.workflows.phantoms import phantoms
+from msljax.workflows.training import calibrating
 
 ROOT = Path(__file__).parent.parent
+EFFORT = 0.03
 
 
 def blocks(page, language):
@@ -36,29 +42,51 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def trains_at_once(model, monkeypatch):
-    """Training has its own tests; here a ready model stands in for minutes of it."""
-    for module in (msljax, demo):
-        monkeypatch.setattr(module, "train", lambda *_, **__: model)
-    monkeypatch.setitem(demo._CASES, 2, {"train": 3, "test": 5})
+def short_trainings(monkeypatch):
+    """The examples really train and load, but on fewer phantoms and for fewer steps."""
+    defaults = Auto.defaults
+    monkeypatch.setattr(
+        Auto, "defaults", lambda *own: dataclasses.replace(defaults(*own), effort=EFFORT)
+    )
+    monkeypatch.setitem(demo._EFFORT, 2, EFFORT)
+    monkeypatch.setitem(demo._CASES, 2, {"train": 100, "test": 5})
+    monkeypatch.setitem(calibrating._TRIALS, 2, 40)
 
 
-def test_the_readme_and_the_crop_example(trains_at_once, loads_at_once, tables, tmp_path, capsys):
-    voxels = msljax.read_image(tables / "test_00.png").voxels
-    for name in ("scan", "scans/a", "images/a", "masks/a"):
-        (path := tmp_path / f"{name}.nii.gz").parent.mkdir(exist_ok=True)
-        nibabel.save(nibabel.Nifti1Image(voxels, np.diag([1.6, 1.6, 1, 1])), path)
+def write_nifti(name, voxels):
+    (path := Path(f"{name}.nii.gz")).parent.mkdir(exist_ok=True)
+    nibabel.save(nibabel.Nifti1Image(voxels, np.diag([1.6, 1.6, 1, 1])), path)
+
+
+@pytest.mark.filterwarnings("ignore:.*held-out cases")
+def test_the_readme_and_the_examples_that_use_its_model(short_trainings):
+    *cases, new = phantoms(101, max_turn_deg=30)
+    for number, case in enumerate(cases):
+        places = np.moveaxis(np.indices(case.image.voxels.shape), 0, -1)
+        x, y = case.pose.to_box(case.image.to_world(places)).transpose(2, 0, 1)
+        write_nifti(f"images/{number}", case.image.voxels)
+        write_nifti(f"masks/{number}", np.uint8((x > -0.5) & (np.hypot(x + 0.5, 2 * y) < 1)))
+    for name in ("scan", "scans/a"):
+        write_nifti(name, new.image.voxels)
     run_commands("README.md")
-    for page in ("README.md", "docs/results.md"):
-        exec(*blocks(page, "python"), {})
-    assert "'apex'" in capsys.readouterr().out
-    assert (tmp_path / "msljax-demo/boxes.png").stat().st_size > 10_000
+    assert Path("msljax-demo/boxes.png").stat().st_size > 10_000
     assert main(["demo"]) == 2  # its files are not replaced unasked
+    readme, results, research = ({}, {}, {})
+    exec(*blocks("README.md", "python"), readme)
+    exec(*blocks("docs/results.md", "python"), results)
+    exec(blocks("docs/research.md", "python")[0], research)
+    for found in (*msljax.read_cases("found.csv"), readme["found"], results["found"]):
+        assert np.linalg.norm(found.pose.center - new.pose.center) < 8
+    assert corner_distance(research["found"].pose[0], readme["found"].pose) < 0.1
+    assert research["scores"].shape == (4, 2)
 
 
-def test_the_tutorial(trains_at_once, loads_at_once):
+@pytest.mark.filterwarnings("ignore:.*held-out cases")
+def test_the_tutorial(short_trainings):
     run_commands("docs/tutorial.md")
-    assert len(msljax.read_cases("all.csv")) == 8
+    assert len(msljax.read_cases("all.csv")) == 105
+    assert msljax.load("ventricle.model").options["any_rotation"]
+    assert msljax.evaluate("tutorial/test.csv", "found.csv")["center"]["median"] < 8
 
 
 def test_the_coordinates_example_matches_its_row(tmp_path):
@@ -77,7 +105,7 @@ def test_the_examples_on_the_papers_pages(year):
 
 
 def test_own_code_trains_differentiates_and_reloads_in_a_new_process(tmp_path, monkeypatch):
-    for block in blocks("docs/research.md", "python"):
+    for block in blocks("docs/research.md", "python")[1:]:
         (tmp_path / block.split()[1]).write_text(block)
     monkeypatch.syspath_prepend(tmp_path)
     trained = runpy.run_path("train_mine.py")

@@ -75,7 +75,11 @@ def test_a_save_stopped_at_any_rename_leaves_a_whole_model(model, copy, monkeypa
 
     monkeypatch.setattr(Path, "rename", watched(os.rename))
     monkeypatch.setattr(Path, "replace", watched(os.replace))
-    msljax.save(dataclasses.replace(model, seed=1), copy, overwrite=True)
+    msljax.save(
+        dataclasses.replace(model, record=dataclasses.replace(model.record, seed=1)),
+        copy,
+        overwrite=True,
+    )
     assert (seeds[0], seeds[-1]) == (0, 1)
     assert len(list(copy.iterdir())) == 2
 
@@ -180,13 +184,17 @@ def test_a_changed_feature_function_does_not_resume_on_the_old_weights(model, tm
             saved.finished("object")
 
 
-def test_ctrl_c_waits_for_the_checkpoint_that_is_being_written(model, tmp_path, monkeypatch):
+def test_ctrl_c_waits_for_the_checkpoint_that_is_being_written(
+    model, tmp_path, monkeypatch, request
+):
     save = orbax.checkpoint.StandardCheckpointer.save
 
     def interrupted(*arguments):
         signal.raise_signal(signal.SIGINT)
         save(*arguments)
 
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     monkeypatch.setattr(orbax.checkpoint.StandardCheckpointer, "save", interrupted)
     run = tmp_path, {"other cases": "the same"}, 2, {}
     first = checkpoints_in(*run, resume=False, overwrite=False)

@@ -45,8 +45,14 @@ def check(model, unseen, folder):
     for a, b in zip(*map(jax.tree.leaves, both), strict=True):
         np.testing.assert_array_equal(a, b, strict=True)
 
-    text = lowered(model.find, model.grids(unseen[0].image))
+    text = lowered(model.search, model.grids(unseen[0].image))
     assert bool(default_precision_products(text)) == (model.method == "msdl")  # its networks
+    image = unseen[0].image
+    if model.method == "msdl":
+        assert "while" in lowered(lambda m, v: msljax.find(m, v, image.affine), model, image.voxels)
+    else:
+        with pytest.raises(InputError, match="raster"):
+            msljax.find(model, image.voxels, image.affine)
 
 
 def test_msl_with_parts(unseen, tmp_path):
@@ -80,7 +86,7 @@ def test_msdl(unseen, tmp_path):
 def test_parts_that_cannot_be_trained_are_refused_at_once():
     for options, message in [
         ({"parts": "tip"}, "apex, base_a, base_b"),
-        ({"parts": "apex", "undirected": True}, "--undirected"),
+        ({"parts": "apex", "undirected": True}, "undirected="),
     ]:
         with pytest.raises(InputError, match=message):
             msljax.train(phantoms(12), **options)

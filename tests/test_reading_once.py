@@ -20,8 +20,8 @@ from msljax.io.images import itk, reading
 from msljax.io.inputs import frames_of, gather_cases
 from msljax.methods import Fingerprint
 from msljax.stages import Symmetry
-from msljax.workflows.image_mapping import map_images, with_reads
-from msljax.workflows.inference import dask_executor
+from msljax.workflows.image_mapping import imap_images
+from msljax.workflows.inference import streaming
 from msljax.workflows.training import shards as training_grids
 
 
@@ -47,7 +47,7 @@ def write_cine(path, frames):
 def test_consecutive_cases_share_an_opening_and_keep_their_own_errors(tmp_path, monkeypatch):
     cine, held = write_cine(tmp_path / "a.nii.gz", 3), Image.from_pixels(np.ones((2, 3)))
     cases = [Case(cine, frame=frame) for frame in (2, 7, 0)] + [Case(held), Case(tmp_path / "no")]
-    opens = counted(monkeypatch, images, "opened")
+    opens = counted(monkeypatch, reading, "opened")
     last, beyond, first, same, missing = reading.images_of(cases)
     assert (last.voxels[0, 0], first.voxels[0, 0], same) == (2, 0, held)
     assert str(beyond) == f"{cine}: it has frames 0 to 2, but no frame 7"
@@ -58,8 +58,8 @@ def test_consecutive_cases_share_an_opening_and_keep_their_own_errors(tmp_path, 
 def test_cases_in_any_order_are_mapped_file_by_file(tmp_path, rng, monkeypatch):
     cines = [write_cine(tmp_path / f"{name}.nii.gz", 20) for name in "ab"]
     cases = [Case(cines[n % 2], frame=n // 2) for n in rng.permutation(40).tolist()]
-    opens = counted(monkeypatch, images, "opened")
-    results = dict(map_images(lambda number, image: (number, image.voxels[0, 0]), cases))
+    opens = counted(monkeypatch, reading, "opened")
+    results = dict(imap_images(lambda number, image: (number, image.voxels[0, 0]), cases))
     assert results == {number: (number, case.frame) for number, case in enumerate(cases)}
     assert [cases[number].frame for number in results] == [*range(20)] * 2
     assert len(opens) == 2
@@ -74,7 +74,7 @@ def test_what_is_no_path_is_refused(given):
 def planes_in(folder):
     """Everything in a folder, read as detection does."""
     cases = [frame for case in gather_cases([folder]) for frame in frames_of(case)]
-    volumes = [read().voxels for _, read in with_reads(cases)]
+    volumes = [image.voxels for image in reading.images_of(cases)]
     return np.concatenate([np.atleast_3d(volume) for volume in volumes], -1).T
 
 
@@ -149,19 +149,10 @@ def test_each_series_looks_only_at_its_own_files_and_sees_changes(tmp_path, rng,
     assert last_height() == 10
 
 
-def test_threads_may_ask_for_frames_out_of_turn(tmp_path, monkeypatch):
-    cine, error = write_cine(tmp_path / "a.nii.gz", 4), InputError("no case")
-    opens = counted(monkeypatch, images, "opened")
-    reads = [read for _, read in with_reads([*(Case(cine, frame=n) for n in range(4)), error])]
-    assert [reads[n]().voxels[0, 0] for n in (2, 3, 0, 1)] == [2, 3, 0, 1]
-    assert reads[4]() is error
-    assert len(opens) == 1
-
-
-def test_a_cluster_s_task_ends_where_a_file_does():
-    lengths = {"a": 3, "b": 20, "c": 1, "d": 100}
+def test_a_task_ends_where_a_file_does():
+    lengths = {"a": 3, "b": 20, "c": 1, "d": 200}
     cases = [Case(name, frame=n) for name, count in lengths.items() for n in range(count)]
-    assert [len(task) for task in dask_executor._tasks(cases, 4)] == [23, 65, 36]
+    assert [len(task) for task in streaming._tasks(cases, 4, dim=3)] == [23, 129, 72]
 
 
 @pytest.mark.parametrize("shard_voxels", [10**9, 30_000], ids=["in memory", "in shards"])
@@ -177,7 +168,7 @@ def test_shuffled_training_opens_each_cine_once(tmp_path, rng, monkeypatch, shar
     monkeypatch.setattr(training_grids, "_SHUFFLED_FROM", 5)
     monkeypatch.setattr(training_grids, "_LEAST_IN_A_SHARD", 1)
     monkeypatch.setattr(training_grids, "SHARD_VOXELS", shard_voxels)
-    opens = counted(monkeypatch, images, "opened")
+    opens = counted(monkeypatch, reading, "opened")
     with training_grids.training_shards(
         cases, fingerprint, plan, lambda _: None, tmp_path
     ) as shards:

@@ -49,7 +49,7 @@ def test_a_resumed_run_with_the_same_seed_gives_the_same_model(model, tables, tm
 
     with pytest.raises(Stopped), pytest.warns(UserWarning, match="nothing to resume"):
         train(stop_in_the_fourth_stage)
-    with pytest.raises(InputError, match=r"left 3 finished stages.*--resume"):
+    with pytest.raises(InputError, match=r"left 3 finished stages.*resume=True"):
         train(None, resume=False)
     with pytest.raises(InputError, match="other options"):
         train(None, mirror=None)
@@ -138,7 +138,7 @@ def test_too_little_data_and_bad_options_are_refused():
         (cases[:5], {}, "at least 10 cases"),
         ([dataclasses.replace(case, group="one") for case in cases], {}, "`group` column"),
         ([*cases, cases[0]], {}, "more than once"),
-        (cases, {"mirror": "z"}, "--mirror"),
+        (cases, {"mirror": "z"}, "mirror="),
         (cases, {"method": "unet"}, "no method 'unet'"),
         (cases, {"method": msljax.load(STORED / "format3/auto_2d")}, "method=model.method"),
         (cases, {"seed": -1}, "seed"),
