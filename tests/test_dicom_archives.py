@@ -282,3 +282,50 @@ def test_slices_that_are_scaled_differently_keep_their_fractions(tmp_path, rng, 
     for n, slope in enumerate(slopes):
         write_slice(tmp_path, rng, voxels, n, RescaleSlope=slope, RescaleIntercept=0)
     assert_are(found(tmp_path), [voxels * slopes])
+
+
+def test_inversion_times_come_before_instance_numbers_and_clock_times(tmp_path, rng, voxels):
+    for n in range(5):
+        for k in (0, 1):
+            own = {"InstanceNumber": (n + k) % 2, "AcquisitionTime": f"10150{(n + k) % 2}"}
+            write_slice(tmp_path, rng, voxels + k, n, InversionTime=100 + 500 * k + n, **own)
+    assert_are(found(tmp_path), [voxels, voxels + 1])
+
+
+@pytest.mark.parametrize(
+    ("field", "by_position", "cause"),
+    [
+        ("EchoNumbers", [[1], [2], [1], [2], [1]], "echo number"),
+        ("EchoTime", [[5], [55], [5], [55], [5]], "echo time"),
+        ("EchoTime", [[40, 45], [40, 45], [45, 50], [40, 45], [40, 45]], "echo time"),
+        ("TemporalPositionIdentifier", [[1], [1], [1], [2], [2]], "temporal position"),
+        ("NominalPercentageOfCardiacPhase", [[40, 80], [0, 80], [0, 40]], "cardiac phase"),
+        ("ImageType", [[["ORIGINAL", "PRIMARY", kind]] for kind in "MMPPP"], "complex component"),
+    ],
+)
+def test_slices_of_different_kinds_make_no_volume(tmp_path, rng, voxels, field, by_position, cause):
+    for n, values in enumerate(by_position):
+        for value in values:
+            write_slice(tmp_path, rng, voxels, n, **{field: value})
+    with pytest.raises(InputError, match=f"differ in {cause}"):
+        read_image(tmp_path, frame=0)
+
+
+@pytest.mark.parametrize("is_joined", [False, True])
+def test_times_that_drift_from_slice_to_slice_make_one_volume(tmp_path, rng, voxels, is_joined):
+    for n in range(5):
+        own = {"InversionTime": 250 + 30 * n, "TriggerTime": 600 + 45 * n, "EchoTime": 1.5 + n / 32}
+        own |= {"TemporalPositionIdentifier": n, "NominalPercentageOfCardiacPhase": 74 + n % 3}
+        write_slice(
+            tmp_path, rng, voxels, n, SeriesInstanceUID=f"1.{n * is_joined}", **own, **STUDY
+        )
+    assert_are(found(tmp_path), [voxels])
+
+
+def test_only_series_of_one_contrast_are_joined(tmp_path, rng, voxels):
+    for n in range(5):
+        own = {"SeriesInstanceUID": f"1.2.{n}", "EchoTime": 1 + 80 * (n % 2)}
+        write_slice(tmp_path, rng, voxels, n, **own, **STUDY)
+    volume, *rest = sorted(found(tmp_path), key=lambda image: -image.dim)
+    assert_are([volume], [voxels[..., ::2]], AFFINE * [1, 1, 2, 1])
+    assert [image.dim for image in rest] == [2, 2]

@@ -118,3 +118,18 @@ def test_a_bad_number_among_detections_is_reported_and_is_no_miss(tmp_path, good
     path.write_text(path.read_text().replace(good, bad))
     with pytest.raises(InputError, match=rf"found\.csv, row 2: column {column}"):
         evaluate(TRUTH, path)
+
+
+def test_review_rows_are_no_labels_but_count_among_detections(tmp_path):
+    found = [
+        Detection(tmp_path / f"{n}.png", BOX, status=status, confidence=0.5, unit="px")
+        for n, status in enumerate(["ok", "review", "review"])
+    ]
+    labels = [Case(one.image, BOX, status=one.status.replace("ok", "")) for one in found]
+    write_cases(found, answers := tmp_path / "found.csv")
+    write_cases(labels, truth := tmp_path / "truth.csv")
+    with pytest.warns(UserWarning, match="still `review`.*left out: 2"):
+        assert evaluate(truth, answers)["cases"] == 1
+    assert evaluate(answers, answers)["cases"] == 3
+    with pytest.raises(InputError, match="all rows with a box are still `review`"):
+        evaluate(labels[1:], found)

@@ -12,6 +12,7 @@ from pydicom import uid
 from scipy import ndimage
 
 import msljax
+from msljax.cli.main import main
 from msljax.imaging.soft_masks import label_map
 
 SHAPE = np.zeros((80, 60), bool)
@@ -104,8 +105,8 @@ def test_label_maps_of_many_or_thin_structures_stay_as_they_are():
     points = SHAPE * 100
     points[60:76:2, 40] = range(1, 9)
     for values in teeth, organs, in_body, one_slice, heart, disc, points:
-        np.testing.assert_array_equal(label_map(values.astype(np.uint8)), values)
-        np.testing.assert_array_equal(label_map(values * 0.99999), values)
+        np.testing.assert_array_equal(label_map(values.astype(np.uint8)).values, values)
+        np.testing.assert_array_equal(label_map(values * 0.99999).values, values)
 
 
 @pytest.mark.parametrize(
@@ -212,3 +213,109 @@ def test_a_dicom_segmentation_is_refused_by_name(tmp_path, rng):
     fields = {"SOPClassUID": uid.SegmentationStorage, "Modality": "SEG"}
     save(dataset(np.ones((4, 5, 6), np.uint8), **fields), tmp_path / "labels/a.dcm")
     assert "SEG" in refusal_of(tmp_path)
+
+
+@pytest.mark.parametrize("count", [13, 14, 20, 32, 200])
+def test_labels_that_nibabel_scaled_into_bytes_keep_their_values(count):
+    labels = np.pad(np.arange(1, count + 1).repeat(2)[:, None, None] * np.ones((1, 5, 4)), 2)
+    file = nibabel.Nifti1Image(labels, np.eye(4))
+    file.set_data_dtype(np.uint8)
+    stored = np.asarray(nibabel.Nifti1Image.from_bytes(file.to_bytes()).dataobj)
+    assert abs(stored - labels).max() > 0.02
+    np.testing.assert_array_equal(label_map(stored).values, labels)
+
+
+def test_thin_layers_and_walls_are_no_blur(rng):
+    block = np.pad(np.ones((12, 10, 8), bool), 3)
+    wall = ndimage.binary_dilation(block)
+    maps = [np.where(block, peak, wall * thin) for thin, peak in ((205, 500), (5, 10), (128, 255))]
+    for order in (np.arange(1, 11), 25 * np.arange(1, 10), np.arange(1, 31), rng.permutation(20)):
+        maps += [np.pad(np.tile(order, (*sides, 1)), 2) for sides in ((20,), (9, 7))]
+    for values in maps:
+        np.testing.assert_array_equal(label_map(values).values, values)
+
+
+def test_named_values_are_labels_and_thresholded_masks_are_counted(beside_picture, capsys):
+    shells = sum(ndimage.binary_dilation(SHAPE, np.ones((n, n))) for n in (1, 3, 5, 7, 9))
+    folder = beside_picture(pillow(50 * shells))
+    assert_corners(label_one(folder, mask_values=[250]), CORNERS)
+    assert_corners(label_one(folder, mask_values=[50]), np.add(CORNERS, [[-4], [4]]))
+    arguments = ["label", str(folder / "images"), str(folder / "labels"), "--overwrite"]
+    for mask, is_soft in ((pillow(255 * SHAPE), False), (blurred(pillow(255 * SHAPE)), True)):
+        beside_picture(mask)
+        assert main([*arguments, f"--output={folder / 'cases.csv'}"]) == 0
+        assert ("half their object's value: 1." in capsys.readouterr().err) == is_soft
+
+
+@pytest.mark.parametrize("value", [1, 2, 8])
+def test_a_dim_class_beside_a_blurred_one_is_not_dropped(beside_picture, value):
+    values = 255.0 * SHAPE
+    values[20:70, 38:56] = value
+    mask = pillow(np.rint(ndimage.gaussian_filter(values, 1)))
+    assert "more than one level" in refusal_of(beside_picture(mask))
+
+
+@pytest.mark.parametrize(
+    ("background", "colour", "start", "name", "cause"),
+    [
+        ((68, 1, 84), (253, 231, 36), (0, 20), "#fde724", "no colour clearly owns its border"),
+        ((255, 255, 255), (0, 0, 0), (10, 25), 0, "fills the image"),
+        (255, 0, (30, 40), 0, "fills the image"),
+    ],
+)
+def test_an_object_on_the_border_is_never_taken_for_the_background(
+    beside_picture, background, colour, start, name, cause
+):
+    values = np.full((*SHAPE.shape, *np.shape(background)), background)
+    values[start[0] :, start[1] :] = colour
+    folder = beside_picture(pillow(values))
+    assert cause in refusal_of(folder)
+    assert_corners(label_one(folder, mask_values=[name]), [np.subtract(start, 0.5), [79.5, 59.5]])
+
+
+def without_forms(path, voxels):
+    file = nibabel.Nifti1Image(voxels, None)
+    file.header.set_zooms((1, 2, 3)[: voxels.ndim])
+    path.parent.mkdir(exist_ok=True)
+    nibabel.save(file, path)
+    return nibabel.load(path).affine
+
+
+BLOCK = np.zeros((24, 20, 16), np.uint8)
+BLOCK[12:18, 4:14, 4:12] = 1
+
+
+@pytest.mark.parametrize("saved", ["whole", "cropped", "canonical", "on the spacing", "elsewhere"])
+def test_a_mask_of_an_image_without_forms_lies_on_the_voxels_drawn(tmp_path, saved):
+    mask = nibabel.Nifti1Image(BLOCK, without_forms(tmp_path / "images/a.nii", BLOCK))
+    mask = {
+        "whole": mask,
+        "cropped": mask.slicer[10:20, 2:16],
+        "canonical": nibabel.as_closest_canonical(mask),
+        "on the spacing": nibabel.Nifti1Image(BLOCK, np.diag([1, 2, 3, 1])),
+        "elsewhere": nibabel.Nifti1Image(BLOCK, np.diag([1, 2, 3, 1]) + 90 * np.eye(4, k=3)),
+    }[saved]
+    (tmp_path / "labels").mkdir()
+    nibabel.save(mask, tmp_path / "labels/a.nii")
+    assert_corners(label_one(tmp_path), [[-17.5, -27, 10.5], [-11.5, -7, 34.5]])
+
+
+def test_a_mask_without_forms_lies_on_its_images_voxels(tmp_path):
+    nifti(tmp_path / "images/a.nii", BLOCK)
+    without_forms(tmp_path / "labels/a.nii", BLOCK)
+    assert_corners(label_one(tmp_path), [[11.5, 7, 10.5], [17.5, 27, 34.5]])
+    without_forms(tmp_path / "labels/a.nii", BLOCK[10:20])
+    assert "neither qform nor sform" in refusal_of(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:.*qform and sform differ")
+def test_a_crop_that_copies_both_forms_lies_on_the_sform(tmp_path):
+    qform, sform = np.diag([1, 2, 3, 1.0]), np.diag([1, 2, 3, 1.0])
+    qform[:3, 3], sform[0, 2] = (4, 6, 3), 0.1
+    for folder, first in (("images", 0), ("labels", 10)):
+        file, shift = nibabel.Nifti1Image(BLOCK[first:], None), np.eye(4) + first * np.eye(4, k=3)
+        file.set_qform(qform @ shift, 1)
+        file.set_sform(sform @ shift, 1)
+        (tmp_path / folder).mkdir()
+        nibabel.save(file, tmp_path / folder / "a.nii")
+    np.testing.assert_allclose(label_one(tmp_path).pose.center, [15.25, 17, 22.5], atol=1e-4)

@@ -58,6 +58,7 @@ def region(step, kind=1):
 
 XRAY, CAPTURE = uid.DigitalXRayImageStorageForPresentation, uid.SecondaryCaptureImageStorage
 ULTRASOUND, REGIONS = uid.UltrasoundImageStorage, "SequenceOfUltrasoundRegions"
+PLACED = {"ImagePositionPatient": [5, 6, 7], "ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}
 
 
 @pytest.mark.parametrize(
@@ -66,6 +67,8 @@ ULTRASOUND, REGIONS = uid.UltrasoundImageStorage, "SequenceOfUltrasoundRegions"
         (XRAY, {"ImagerPixelSpacing": [0.2, 0.3]}, None),
         (XRAY, {"ImagerPixelSpacing": [0.2, 0.3], "PixelSpacing": [0.1, 0.15]}, None),
         (XRAY, {"PixelSpacing": [0.2, 0.3]}, None),
+        (XRAY, {"ImagerPixelSpacing": [0.2, 0.3], "PixelSpacing": [0.1, 0.15], **PLACED}, None),
+        (uid.MRImageStorage, {"PixelSpacing": [0.2, 0.3], **PLACED}, None),
         (CAPTURE, {"PixelSpacing": [0.2, 0.3]}, None),
         (CAPTURE, {"NominalScannedPixelSpacing": [0.2, 0.3]}, None),
         (CAPTURE, {}, None),
@@ -167,3 +170,28 @@ def test_an_undirected_box_stays_undirected(tmp_path, undirected):
     (tmp_path / "labels").mkdir()
     (tmp_path / "labels/a.mrk.json").write_text(text)
     assert label_one(tmp_path).undirected == undirected
+
+
+@pytest.mark.parametrize("status", ["ok", "review"])
+@pytest.mark.parametrize("name", ["a", "a_0000"])  # the second is more exact than its mask's
+def test_a_mask_beats_a_detection_until_that_is_edited(tmp_path, status, name):
+    picture(path := tmp_path / f"images/{name}.png", SHAPE)
+    view, points = as_slicer_places(msljax.read_image(path), path), {"tip": [5, 6], "base": [7, 8]}
+    text = markups_text(view, Pose([30, 20], np.eye(2), [9, 8]), points, status=status)
+    (tmp_path / "labels").mkdir()
+    (markups := tmp_path / f"labels/{name}.mrk.json").write_text(text)
+    case = label_one(tmp_path)
+    assert (case.status, set(case.landmarks)) == ("" if status == "ok" else status, set(points))
+
+    picture(tmp_path / "labels/a.png", SHAPE)
+    file = json.loads(text)
+    file["markups"][1]["controlPoints"][0]["position"][0] += 1
+    markups.write_text(json.dumps(file))
+    case = label_one(tmp_path)
+    assert_same_pose(case.pose, Pose([34.5, 17.5], np.eye(2), [40, 18]), atol=1e-6)
+    assert (case.status, list(case.landmarks)) == ("", ["tip"])
+
+    file["markups"][0]["size"][0] += 1
+    markups.write_text(json.dumps(file))
+    (case,) = msljax.label(tmp_path / "images", tmp_path / "labels").cases
+    assert (case.pose.size.tolist(), set(case.landmarks)) == ([10, 8], set(points))

@@ -99,3 +99,12 @@ def test_a_picture_is_read_by_its_content(path, pixels):
     np.testing.assert_array_equal(read_image(path).voxels, pixels.T)
     tifffile.imwrite(png := path.with_suffix(".png"), pixels.view(np.int8))
     np.testing.assert_array_equal(read_image(png).voxels, pixels.view(np.int8).T)
+
+
+@pytest.mark.parametrize("intercept", [-32768, -33792])
+@pytest.mark.parametrize("axes", ["YX", "ZYX"])
+def test_signed_imagej_values(path, rng, axes, intercept):
+    values = rng.integers(-1000, 1000, (5, 7, 11)[-len(axes) :])
+    fields = {"axes": axes, "cf": 0, "c0": float(intercept), "c1": 1.0}
+    tifffile.imwrite(path, (values - intercept).astype(np.uint16), imagej=True, metadata=fields)
+    np.testing.assert_array_equal(read_image(path).voxels, values.T)

@@ -224,3 +224,18 @@ def test_the_units_of_a_plain_zarr_array(tmp_path, voxels, units):
     zarr_array(store := tmp_path / "a.zarr", voxels.T, 2)
     (store / ".zattrs").write_text(json.dumps({"scale": [3000, 2000, 500], **units}))
     np.testing.assert_allclose(read_image(store).spacing, [0.5, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("axes", "spacing"),
+    [
+        ([{"name": name, "unit": "micrometer"} for name in "zyx"], [0.01, 0.02, 0.03]),
+        ([{"name": name, "unit": "um"} for name in ("plane", "row", "col")], [0.01, 0.02, 0.03]),
+        (["x", "y", "z"], [30, 20, 10]),
+    ],
+)
+def test_the_axes_of_a_plain_zarr_array(tmp_path, voxels, axes, spacing):
+    zarr_array(store := tmp_path / "a.zarr", voxels if axes[0] == "x" else voxels.T, 2)
+    (store / ".zattrs").write_text(json.dumps({"scale": [30, 20, 10], "axes": axes}))
+    np.testing.assert_array_equal(read_image(store).voxels, voxels)
+    np.testing.assert_allclose(read_image(store).spacing, spacing)

@@ -77,6 +77,8 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
         )
     if statuses["absent"]:
         display.say(f"Rows that are `absent`, as their files hold no box: {statuses['absent']}.")
+    if made.thresholded:
+        display.say(f"Masks with soft edges, cut at half their object's value: {made.thresholded}.")
     if made.in_slices and options.tilt == "auto":
         display.say(
             "The slices are thick and few, so each box keeps its z on their normal; "

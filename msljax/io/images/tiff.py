@@ -25,6 +25,7 @@ _TURNS = {
     7: (True, -1, -1),
     8: (True, -1, 1),
 }
+_STRAIGHT_LINE, _SIGNED = 0, (-32768, 1)  # a calibration function of ImageJ, and its coefficients
 _NO_SPACING = None, "", "pixel", "pixels", "inch"  # ImageJ makes inches of a DPI tag
 
 
@@ -55,7 +56,8 @@ def open_tiff(path: Path) -> Opened | None:
 
         def voxels(frame: int) -> np.ndarray:
             check_size(pages[frame].shape)
-            return _shown(pages[frame].asarray(), pages[frame].keyframe, has_palette=True).T
+            stored = _calibrated(pages[frame].asarray(), file)
+            return _shown(stored, pages[frame].keyframe, has_palette=True).T
 
         return Opened((*shape, 1), len(pages), voxels, close=_handed_over(closing, shape))
 
@@ -116,7 +118,8 @@ def _open_stack(
         numbers = planes[frame].tolist()
         stored = (series[n].asarray() if has_pages else whole()[n] for n in numbers)
         # The palette of a stack only colours it on the screen.
-        return stacked((_shown(plane, page, has_palette=False) for plane in stored), depth).T
+        shown = (_shown(_calibrated(plane, file), page, has_palette=False) for plane in stored)
+        return stacked(shown, depth).T
 
     spacing = _spacing(file) if depth > 1 else None
     if spacing and _turn(page)[0]:
@@ -144,6 +147,16 @@ def _spacing(file: Any) -> list[float] | None:
         abs(float(step)) * millimetres(unit.lower().replace("\\u00b5", "µ"))  # as ImageJ escapes it
         for step, unit in zip(steps, units, strict=True)
     ]
+
+
+def _calibrated(values: np.ndarray, file: Any) -> np.ndarray:
+    """ImageJ stores signed and rescaled values as unsigned ones, with a line to restore them."""
+    fields = file.imagej_metadata if values.dtype == np.uint16 and file.is_imagej else {}
+    if fields.get("cf") != _STRAIGHT_LINE or file.pages.first.photometric == _PALETTE:
+        return values
+    intercept, slope = fields.get("c0", 0), fields.get("c1", 1)
+    line = values * np.float32(slope) + np.float32(intercept)
+    return line.astype(np.int16) if (intercept, slope) == _SIGNED else line
 
 
 def _turn(page: Any) -> tuple[bool, int, int]:

@@ -65,12 +65,7 @@ def open_zarr(path: Path) -> Opened:
 
     rank = array.rank
     if not axes:
-        named = (
-            attributes.get("_ARRAY_DIMENSIONS")
-            or attributes.get("axis_names")
-            or array.domain.labels
-        )
-        axes = named if {"x", "y"} <= set(named) else ("tzyx" if rank < 5 else "tczyx")[-rank:]
+        axes = _plain_axes(attributes, array.domain.labels)
     axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in axes]
     # Outside the OME standard, units are found under other names, and beside the axes.
     beside = attributes.get("units") or attributes.get("unit") or ""
@@ -104,6 +99,20 @@ def open_zarr(path: Path) -> Opened:
         return np.asarray(array[index].read().result()).transpose(order)
 
     return Opened(shape, frames, voxels, _affine(names, axes, transforms))
+
+
+def _plain_axes(attributes: dict[str, Any], labels: tuple[str, ...]) -> list[dict[str, Any]]:
+    """The axes that an array's attributes list. Names that mean nothing give way to the usual."""
+    rank = len(labels)
+    lists = (attributes.get(key) for key in ("axes", "_ARRAY_DIMENSIONS", "axis_names"))
+    given = next(filter(None, lists), labels)
+    if len(given) != rank:
+        raise InputError(f"it names {len(given)} axes, but has {rank}; name each", "unsupported")
+    axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in given]
+    if {"x", "y"} <= {str(axis.get("name")).lower() for axis in axes}:
+        return axes
+    usual = ("tzyx" if rank < 5 else "tczyx")[-rank:]
+    return [axis | {"name": name} for axis, name in zip(axes, usual, strict=True)]
 
 
 def _check_version(ome: dict[str, Any], scales: dict[str, Any]) -> None:

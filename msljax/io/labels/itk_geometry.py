@@ -5,6 +5,7 @@ a DPI tag or an EXIF rotation, for an X-ray or ultrasound image, and for NIfTI w
 disagree.
 """
 
+import itertools
 import os
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from msljax.imaging import Image
 from msljax.io.images import itk, nifti, pictures
 from msljax.io.images.dicom import slices as dicom_slices
 from msljax.io.images.opened import RAS_FROM_LPS, millimetres
+from msljax.io.images.zarr import is_zarr
 from msljax.io.labels import exif
 from msljax.io.labels.headers import once_per_file
 
@@ -33,17 +35,20 @@ def itk_from_world(image: Image, source: object) -> np.ndarray:
     if not isinstance(source, str | os.PathLike):
         return image.patient_from_world
     path = Path(source)
-    states_its_place = image.dim == 3 or image.plane is not None
-    if path.is_dir() and not states_its_place:  # a DICOM folder with one file
-        files = [file for file in path.iterdir() if file.is_file() and dicom_slices.is_dicom(file)]
+    if image.dim == 2 and path.is_dir() and not is_zarr(path):  # a DICOM folder with one file
+        with os.scandir(path) as entries:
+            found = filter(dicom_slices.is_dicom, (Path(e) for e in entries if e.is_file()))
+            files = list(itertools.islice(found, 2))
         path = files[0] if len(files) == 1 else path
     if not path.is_file():
         affine = None
     elif path.name.lower().endswith(pictures.SUFFIXES) or _other_qform(path) is not None:
         affine = _itk_affine(path)
-    elif not states_its_place and dicom_slices.is_dicom(path):
-        affine = _single_region_affine(path)
-        affine = _itk_affine(path) if affine is None else affine
+    elif image.dim == 2 and dicom_slices.is_dicom(path):
+        if (affine := _single_region_affine(path)) is None:
+            affine = _itk_affine(path)
+        elif image.plane is not None:  # Slicer keeps its place, and takes the spacing that we take
+            affine = None
     else:
         affine = None
     if affine is None:
@@ -65,7 +70,21 @@ def is_saved_by_itk(path: Path) -> bool:
     """Whether a mask looks as ITK saves it. nibabel leaves the qform out or copies both forms."""
     if (header := _nifti_header(path)) is None:
         return path.name.lower().endswith(itk.SUFFIXES)
-    return bool(header["qform_code"] and header["sform_code"] <= _SCANNER)
+    return bool(
+        header["qform_code"] and header["sform_code"] <= _SCANNER and _other_qform(path) is None
+    )
+
+
+def guessed_affines(path: Path) -> list[np.ndarray]:
+    """The affines that ITK, nibabel and the standard make up for NIfTI without forms, or none."""
+    header = _nifti_header(path)
+    if header is None or header["qform_code"] or header["sform_code"]:
+        return []
+    centred = (
+        np.diag([millimetres(header.get_xyzt_units()[0])] * 3 + [1]) @ header.get_base_affine()
+    )
+    steps = np.diag(abs(centred.diagonal()))
+    return [RAS_FROM_LPS @ steps, centred, steps]
 
 
 def _in_3d(affine: np.ndarray) -> np.ndarray:

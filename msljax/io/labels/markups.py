@@ -1,9 +1,10 @@
 """3D Slicer's markups: ROIs and points, in `.mrk.json` and `.fcsv` files."""
 
+import contextlib
 import csv
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,7 +28,7 @@ _FCSV_COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
 _DEFINED = "2"  # Slicer adds this code after the columns that it names
 _THICKNESS = 1.0  # of a 2D box's ROI
 _UNDIRECTED = "undirected box"  # the label of such an ROI's control point
-_VERDICT = re.compile(r"msljax: (review) .*Detected at:((?: -?\d+\.\d+){12})")
+_VERDICT = re.compile(r"msljax: (\w+)\b.*Detected at:((?: -?\d+\.\d+)+)")
 _UNMOVED_MM = 0.005  # above the rounding of the record, and below any move by hand
 
 
@@ -41,14 +42,19 @@ class SlicerView(NamedTuple):
 class Markups(NamedTuple):
     """Boxes and named points, in an image's world coordinates.
 
-    The status is that of a detection whose box no one has corrected or accepted, and else empty.
-    A box is undirected if it was detected as such.
+    Attributes:
+      boxes: of the ROIs.
+      points: each with its label.
+      status: of a detection whose box no one has corrected or accepted, and else empty.
+      undirected: whether the box was detected as such.
+      unmoved: the labels of the detected points that no one has moved.
     """
 
     boxes: list[Pose]
     points: list[tuple[str, np.ndarray]]
     status: str = ""
     undirected: bool = False
+    unmoved: frozenset[str] = frozenset()
 
 
 def as_slicer_places(image: Image, source: object) -> SlicerView:
@@ -67,7 +73,7 @@ def read_markups(path: Path, image: Image | SlicerView) -> Markups:
             raise InputError(f"its coordinate system is {system}; save it in LPS or RAS")
         scale = millimetres(unit if isinstance(unit, str) else unit[0])
         to_ras = np.diag([*scale * _SYSTEMS[system.upper()], 1])
-        matrix = back @ to_ras
+        matrix, to_lps = back @ to_ras, np.diag([*_LPS, 1]) @ to_ras
         points = [
             p
             for p in entry.get("controlPoints", [])
@@ -77,6 +83,8 @@ def read_markups(path: Path, image: Image | SlicerView) -> Markups:
             for point in points:
                 position = (matrix @ [*point["position"], 1])[: image.dim]
                 found.points.append((point.get("label", "").strip(), position))
+                if _status_if_unmoved(point, to_lps[:3] @ [*point["position"], 1]):
+                    found = found._replace(unmoved=found.unmoved | {found.points[-1][0]})
         elif (
             entry["type"] == "ROI" and (points or "center" in entry) and any(entry.get("size", ()))
         ):
@@ -87,11 +95,27 @@ def read_markups(path: Path, image: Image | SlicerView) -> Markups:
             found.boxes.append(_moved(matrix, *roi, image.dim))
             if points and points[0].get("label") == _UNDIRECTED:
                 found = found._replace(undirected=True)
-            if points and (verdict := _VERDICT.search(points[0].get("description", ""))):
-                now = _record(_moved(np.diag([*_LPS, 1]) @ to_ras, *roi, 3))
-                if abs(now - np.array(verdict[2].split(), float)).max() < _UNMOVED_MM:
-                    found = found._replace(status=verdict[1])
+            if points and (
+                status := _status_if_unmoved(points[0], _record(_moved(to_lps, *roi, 3)))
+            ):
+                found = found._replace(status=status)
     return found
+
+
+def is_unedited_detection(path: Path) -> bool:
+    """Whether a file holds a detected box that no one has corrected or accepted."""
+    with contextlib.suppress(Exception):  # reading it as a label will name the cause
+        is_json = path.name.lower().endswith(".mrk.json")
+        return is_json and bool(read_markups(path, SlicerView(3, np.eye(4))).status)
+    return False
+
+
+def _status_if_unmoved(point: Mapping[str, Any], now: np.ndarray) -> str:
+    """The status in a control point's description, if what it records is as it is now."""
+    if not (verdict := _VERDICT.search(point.get("description") or "")):
+        return ""
+    then = np.array(verdict[2].split(), float)
+    return verdict[1] if then.shape == now.shape and abs(now - then).max() < _UNMOVED_MM else ""
 
 
 def markups_text(
@@ -105,9 +129,9 @@ def markups_text(
 ) -> str:
     """A `.mrk.json` file with the box as an ROI and the landmarks as points, in LPS.
 
-    The status "review" goes into the description of the ROI's control point, since Slicer drops
-    the fields that its schema lacks. The description also records the box, so that `read_markups`
-    can tell whether someone has corrected it.
+    A detection's status goes into the descriptions of the control points, since Slicer drops the
+    fields that its schema lacks. They also record the box and the points, so that `read_markups`
+    can tell whether someone has corrected them.
     """
     matrix, dim = np.diag([*_LPS, 1]) @ image.patient_from_world, image.dim
     axes = np.eye(3)
@@ -130,9 +154,13 @@ def markups_text(
         "size": box.size.tolist(),
         "controlPoints": [point(_UNDIRECTED if undirected else "box", box.center)],
     }
-    if status == "review":
-        roi["controlPoints"][0]["description"] = _verdict_text(status, reason, box)
     points = [point(n, matrix[:3] @ [*np.r_[p, 0][:3], 1]) for n, p in landmarks.items()]
+    if status:
+        advice = f" ({reason}). Correct the box, or delete this text to accept it"
+        verdict = status + advice if status == "review" else status
+        roi["controlPoints"][0]["description"] = _description(verdict, _record(box))
+        for own in points:
+            own["description"] = _description(status, own["position"])
     entries = [{"type": "ROI", "name": "box", **common, **roi}]
     if points:
         entries.append({"type": "Fiducial", "name": "landmarks", **common, "controlPoints": points})
@@ -144,12 +172,8 @@ def _record(box: Pose) -> np.ndarray:
     return np.r_[box.center, (box.rotation * box.size).ravel()]
 
 
-def _verdict_text(status: str, reason: str, box: Pose) -> str:
-    numbers = " ".join(f"{n:.3f}" for n in _record(box))
-    return (
-        f"msljax: {status} ({reason}). Correct the box, or delete this text to accept it. "
-        f"Detected at: {numbers}"
-    )
+def _description(verdict: str, record: Iterable[float]) -> str:
+    return f"msljax: {verdict}. Detected at: {' '.join(f'{number:.3f}' for number in record)}"
 
 
 def _moved(

@@ -46,6 +46,7 @@ class Mask:
       segments: the parts that have a name.
       background: the value of the voxels that belong to no structure.
       exif_notice: what was done about the image's EXIF rotation, if it mattered.
+      was_soft: whether it has been thresholded.
     """
 
     layers: list[np.ndarray]
@@ -53,6 +54,7 @@ class Mask:
     segments: list[Segment]
     background: int = 0
     exif_notice: str = ""
+    was_soft: bool = False
 
     def select(self, wanted: Sequence[str]) -> Image:
         """The voxels with these values or segment names; with none, all but the background."""
@@ -75,10 +77,11 @@ class Mask:
 
 
 def fills(chosen: Image, image: Image) -> bool:
-    """Whether the chosen voxels line all sides of the image, as only a background does."""
+    """Whether the voxels reach all sides and hold most of the border, as a background does."""
     is_whole = chosen.field_of_view.prod() > _WHOLE_IMAGE * image.field_of_view.prod()
-    sides = (chosen.voxels.take(end, axis) for axis in range(chosen.dim) for end in (0, -1))
-    return bool(is_whole) and all(side.mean() > 0.5 for side in sides)
+    sides = [chosen.voxels.take(end, axis) for axis in range(chosen.dim) for end in (0, -1)]
+    border = np.concatenate([side.ravel() for side in sides])
+    return bool(is_whole and all(side.any() for side in sides) and border.mean() > 0.5)
 
 
 class MaskFile(NamedTuple):
@@ -89,8 +92,13 @@ class MaskFile(NamedTuple):
     segments: list[Segment]
     picture: Any  # Pillow's, if the file is in colour or has a palette
 
-    def read(self, image: Image, image_path: Path, frame: int | None, frames: int) -> Mask:
-        """The mask of an image, or of that one of a cine's `frames`."""
+    def read(
+        self, image: Image, image_path: Path, frame: int | None, frames: int, *, is_named: bool
+    ) -> Mask:
+        """The mask of an image, or of that one of a cine's `frames`.
+
+        `is_named` says whether the user names the values that are the object.
+        """
         is_layered = self.segments or self.path.name.lower().endswith(".seg.nrrd")
         if frame is not None and (is_layered or self.file.frames == 1):
             raise InputError(ONE_FRAME)
@@ -101,16 +109,18 @@ class MaskFile(NamedTuple):
         affine, notice = place(stored[0], self.path, image, image_path)
 
         layers, segments, background = [one.voxels for one in stored], self.segments, 0
-        is_lossy = self.path.suffix.lower() in (".jpg", ".jpeg")
+        is_lossy, was_soft = self.path.suffix.lower() in (".jpg", ".jpeg"), False
         # Pillow keeps 8 bits of a colour, so deeper ones count by their grey.
         if self.picture and stored[0].dim == 2 and layers[0].dtype == np.uint8:
-            painted = from_colours(*_colours(self.picture, numbers[0]), is_lossy)
-            layers, background = [painted.values], painted.background
+            colours = _colours(self.picture, numbers[0])
+            painted = from_colours(*colours, is_lossy=is_lossy, is_named=is_named)
+            layers, background, was_soft = [painted.values], painted.background, painted.was_soft
             segments = [Segment(name, 0, value) for name, value in painted.by_colour.items()]
         elif not is_layered:
-            layers = [label_map(layers[0], is_lossy=is_lossy)]
+            layers[0], was_soft = label_map(layers[0], is_lossy=is_lossy, is_named=is_named)
         shape = (*layers[0].shape, 1)[: image.dim]
-        return Mask([one.reshape(shape) for one in layers], affine, segments, background, notice)
+        layers = [one.reshape(shape) for one in layers]
+        return Mask(layers, affine, segments, background, notice, was_soft)
 
 
 @contextlib.contextmanager

@@ -73,10 +73,11 @@ def _paired(image_root: Path, label_root: Path, dim: int) -> Pairing:
             ]  # the most exact one first
             if name.endswith("_0000"):
                 names += [_CHANNEL.sub("", own), _CHANNEL.sub("", name)]
-            paths = next((by_stem[n] for n in names if n in by_stem), [])
-            if paths := paths or [
+            in_folder = [
                 p for p in by_folder.get(own, []) if stem_of(p, label_root, _SUFFIXES) not in stems
-            ]:
+            ]
+            choices = [by_stem[n] for n in dict.fromkeys(names) if n in by_stem]
+            if paths := _first_of([*choices, in_folder]):
                 result.pairs.append((case, paths))
         is_channel = _CHANNEL.sub("_0000", name) in stems and _CHANNEL.sub("", name) in by_stem
         if len(result.pairs) == before and not is_channel:
@@ -85,6 +86,16 @@ def _paired(image_root: Path, label_root: Path, dim: int) -> Pairing:
     rest = (path for paths in by_stem.values() for path in paths if path not in used)
     result.unpaired.extend(path for path in rest if path.name != "classes.txt")
     return result
+
+
+def _first_of(choices: list[list[Path]]) -> list[Path]:
+    """The first set of files, and the next as well, if an unedited detection would hide that."""
+    paths: list[Path] = []
+    for choice in filter(None, choices):
+        if not all(map(markups.is_unedited_detection, paths)):
+            break
+        paths += choice
+    return paths
 
 
 def _files(folder: Path, suffixes: tuple[str, ...], visited: set[Path]) -> Iterator[Path]:

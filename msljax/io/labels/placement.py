@@ -8,9 +8,15 @@ import numpy as np
 from msljax.errors import InputError
 from msljax.imaging import Image
 from msljax.io.labels import exif
-from msljax.io.labels.itk_geometry import is_saved_by_itk, itk_from_world, qform_from_world
+from msljax.io.labels.itk_geometry import (
+    guessed_affines,
+    is_saved_by_itk,
+    itk_from_world,
+    qform_from_world,
+)
 
 _SAME_GRID = 0.01  # in each entry of two affines; headers round their numbers
+_MARGIN = 1  # in voxels; a resampled mask may reach this far beyond its image
 
 
 class Placement(NamedTuple):
@@ -71,9 +77,21 @@ def _by_geometry(mask: Image, mask_path: Path, image: Image, image_path: Path) -
         affine = np.diag([*mask.spacing, mask.spacing.min(), 1])
     patient_from_mask = mask.patient_from_world @ affine
 
+    kept = np.ix_(*[[*range(image.dim), 3]] * 2)
+
     def through(patient_from_world: np.ndarray) -> np.ndarray:
-        kept = [*range(image.dim), 3]
-        return np.linalg.solve(patient_from_world, patient_from_mask)[np.ix_(kept, kept)]
+        return np.linalg.solve(patient_from_world, patient_from_mask)[kept]
+
+    guesses = guessed_affines(image_path) if _is_placed(image) else []
+    if guessed_affines(mask_path):  # its own affine is made up, and fits only one made up alike
+        if mask.voxels.shape == image.voxels.shape or not guesses:
+            return _voxel_for_voxel(mask, image)
+        return through(image.patient_from_world)
+    # The program that saved the mask made up the image's affine, and the mask lies within that.
+    if fitting := [option for option in map(through, guesses) if _lies_within(option, mask, image)]:
+        return image.affine @ max(fitting, key=lambda option: (option.diagonal() > 0).sum())
+    if guesses and (mask.voxels.shape == image.voxels.shape or not is_saved_by_itk(mask_path)):
+        return _voxel_for_voxel(mask, image)
 
     # A mask on the very grid of the image's sform or qform was drawn on the image's own voxels.
     for form in image.patient_from_world, qform_from_world(image, image_path):
@@ -85,3 +103,20 @@ def _by_geometry(mask: Image, mask_path: Path, image: Image, image_path: Path) -
     if not _is_placed(image) or is_saved_by_itk(mask_path):
         return through(itk_from_world(image, image_path))
     return through(image.patient_from_world)
+
+
+def _lies_within(indices_from_mask: np.ndarray, mask: Image, image: Image) -> bool:
+    last = np.array((*mask.voxels.shape, 1)[: image.dim]) - 1
+    ends = np.array([[*0 * last, 1], [*last, 1]]) @ indices_from_mask[:-1].T
+    return bool(
+        (ends >= -_MARGIN).all() and (ends <= np.array(image.voxels.shape) - 1 + _MARGIN).all()
+    )
+
+
+def _voxel_for_voxel(mask: Image, image: Image) -> np.ndarray:
+    if mask.voxels.shape != image.voxels.shape:
+        raise InputError(
+            f"its shape {mask.voxels.shape} is not its image's {image.voxels.shape}, and one of "
+            "them has neither qform nor sform to place it by; save the mask on its image's grid"
+        )
+    return image.affine

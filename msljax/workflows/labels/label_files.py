@@ -32,6 +32,7 @@ class Label(NamedTuple):
       slicing: of its image, if that is a volume.
       lacking: the values or classes that were asked for and that it does not hold.
       exif_notice: what was done about its image's EXIF rotation, if that mattered.
+      was_soft: whether its mask has been thresholded.
     """
 
     case: Case
@@ -41,6 +42,7 @@ class Label(NamedTuple):
     slicing: Slicing | None = None
     lacking: frozenset[str] = frozenset()
     exif_notice: str = ""
+    was_soft: bool = False
 
 
 @dataclasses.dataclass
@@ -95,6 +97,7 @@ def _read_files(
     frames: int,
 ) -> _Contents:
     contents, source = _Contents(), Path(str(case.image))
+    marked: list[markups.Markups] = []
     for path in paths:
         name = path.name.lower()
         frame = None if re.search(r"_frame\d+", f"{path.parent.name}/{name}") else case.frame
@@ -102,20 +105,18 @@ def _read_files(
             if frame is not None and name.endswith((*markups.SUFFIXES, *corners.SUFFIXES)):
                 raise InputError(ONE_FRAME)
             if name.endswith(markups.SUFFIXES):
-                found = markups.read_markups(path, markups.as_slicer_places(image, source))
-                contents.boxes += found.boxes
-                contents.points += found.points
-                contents.status = contents.status or found.status
-                contents.undirected |= found.undirected
-                notice = exif.AS_STORED if exif.orientation(source) != 1 else ""
-            elif name.endswith(corners.SUFFIXES):
+                marked.append(markups.read_markups(path, markups.as_slicer_places(image, source)))
+                continue
+            if name.endswith(corners.SUFFIXES):
                 contents.boxes += corners.read_corners(path, image, values)
                 contents.has_corners = contents.undirected = True
                 notice = exif.AS_SHOWN if exif.orientation(source) != 1 else ""
             else:
                 shared = frame is not None and contextlib.nullcontext(cine_mask(path))
                 with shared or open_mask(path) as file:
-                    contents.masks[path] = file.read(image, source, frame, frames)
+                    contents.masks[path] = file.read(
+                        image, source, frame, frames, is_named=bool(values)
+                    )
                 notice = contents.masks[path].exif_notice
             contents.exif_notice = contents.exif_notice or notice
         except InputError as error:
@@ -123,7 +124,28 @@ def _read_files(
             raise InputError(named) from None
         except Exception as error:  # parsers and decoders raise all kinds on damaged files
             raise InputError(f"{path}: cannot be read ({type(error).__name__}: {error})") from None
+    for found in _hand_made_first(marked, bool(contents.masks) or contents.has_corners):
+        contents.boxes += found.boxes
+        contents.points += found.points
+        contents.status = "review" if found.status == "review" else contents.status
+        contents.undirected |= found.undirected
+        if (found.boxes or found.points) and exif.orientation(source) != 1:
+            contents.exif_notice = contents.exif_notice or exif.AS_STORED
     return contents
+
+
+def _hand_made_first(marked: list[markups.Markups], has_other_label: bool) -> list[markups.Markups]:
+    """Drops an unedited detection and its unmoved points if a person has labelled the object."""
+    is_detected = any(found.status for found in marked)
+    is_drawn = any(found.boxes and not found.status for found in marked)
+    if not (is_detected if is_drawn else has_other_label):
+        return marked
+    kept = []
+    for found in marked:
+        if found.status or not found.boxes:
+            found = markups.Markups([], [p for p in found.points if p[0] not in found.unmoved])
+        kept.append(found)
+    return kept
 
 
 def _label(
@@ -164,7 +186,8 @@ def _label(
     )
     lacking = [v for v in values if mask and len(values) > 1 and not mask.select([v]).voxels.any()]
     slicing = slicing_of(image) if image.dim == 3 else None
-    return Label(case, image.dim, outline, aim, slicing, frozenset(lacking), contents.exif_notice)
+    notice, was_soft = contents.exif_notice, bool(mask and mask.was_soft)
+    return Label(case, image.dim, outline, aim, slicing, frozenset(lacking), notice, was_soft)
 
 
 def _object(mask: Mask, values: list[str], image: Image, where: str) -> Image:
@@ -173,7 +196,7 @@ def _object(mask: Mask, values: list[str], image: Image, where: str) -> Image:
     if fills(chosen, image) and (image.dim == 2 or len(np.unique(mask.layers)) > 1):
         raise InputError(
             f"{where}: the mask fills the image, as if its background were not 0; it holds "
-            f"{mask.describe()}, so name the object's value in `mask_values`"
+            f"{mask.describe()}, so name the object's value in `mask_values` (0 for black)"
         )
     return chosen
 

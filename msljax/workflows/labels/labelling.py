@@ -32,6 +32,7 @@ class Labelled(NamedTuple):
       problems: a line for each label that has no image or cannot be used.
       undirected: whether boxes came without a direction, as their cases then say too.
       in_slices: whether the masks' boxes keep their z axes on the slices' normal.
+      thresholded: how many masks were soft, and so were cut at half their object's value.
     """
 
     cases: list[Case]
@@ -40,6 +41,7 @@ class Labelled(NamedTuple):
     problems: list[str]
     undirected: bool
     in_slices: bool
+    thresholded: int
 
 
 def label(
@@ -109,7 +111,8 @@ def label(
     cases = boxed(usable, axes == "world", in_slices)
     doubtful = [case for case in cases if case.columns.get("note") == DOUBTFUL]
     undirected = any(case.undirected for case in cases)
-    return Labelled(cases, doubtful, pairing.unlabelled, problems, undirected, in_slices)
+    soft = sum(one.was_soft for one in usable)
+    return Labelled(cases, doubtful, pairing.unlabelled, problems, undirected, in_slices, soft)
 
 
 def _warn_of_exif(labels: Sequence[Label]) -> None:

@@ -24,7 +24,8 @@ def evaluate(
     as each distance and 180° as its angle.
 
     Args:
-      truth: a case table, or cases. Those without a box are left out.
+      truth: a case table, or cases. Those without a box are left out, and so are labels that are
+        still "review", with a warning. If it holds detections, each with a box counts.
       found: a table of detections, or detections.
       undirected: any relabelling of a box's axes is the same box. It is implied if a label
         or an answer is `undirected`.

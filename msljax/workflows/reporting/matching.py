@@ -4,13 +4,14 @@ import collections
 import hashlib
 import operator
 import os
+import warnings
 from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
-from msljax.cases import Case
+from msljax.cases import Case, Detection
 from msljax.errors import InputError
 from msljax.imaging import Image
 from msljax.io.files import PathLike
@@ -31,9 +32,9 @@ def matched(
 
     `answers` are the rows of the table `found`, if they have been read already.
     """
-    true_cases = _cases(truth, strict=True)
-    answers = answers or _cases(found, strict=False)
     true_name, found_name = _name(truth, "the labels"), _name(found, "the detections")
+    true_cases = _without_unreviewed(_cases(truth, strict=True), true_name)
+    answers = answers or _cases(found, strict=False)
     labelled = [case for case in true_cases if case.pose is not None]
     if not labelled:
         raise InputError(f"{true_name} has no row with a box; give the labelled table first")
@@ -60,6 +61,18 @@ def matched(
     raise InputError(
         f"{found_name} names none of the images in {true_name}; paths are relative to each table"
     )
+
+
+def _without_unreviewed(truth: list[Case], name: str) -> list[Case]:
+    """Among labels, a `review` row is an uncorrected detection. Among detections, all count."""
+    kept = [case for case in truth if case.status != "review" or isinstance(case, Detection)]
+    if count := len(truth) - len(kept):
+        advice = "correct their boxes, or clear their `status` to accept them"
+        if all(case.pose is None for case in kept):
+            raise InputError(f"{name}: all rows with a box are still `review`; {advice}")
+        message = f"{name}: rows that are still `review` are no labels, and are left out: {count}"
+        warnings.warn(f"{message}; {advice}", stacklevel=4)
+    return kept
 
 
 def _by_voxels(

@@ -12,6 +12,7 @@ import numpy as np
 
 from msljax.errors import InputError
 from msljax.io.images.dicom import volumes
+from msljax.io.images.dicom.contrasts import are_alike, contrast_of
 from msljax.io.images.dicom.slices import NoScanError, Slice, is_dicom, read_slices
 
 _BARE = re.compile(r"[^.]*\d[\d.]*")  # as scanners name files; an empty one is a failed copy
@@ -132,9 +133,13 @@ def _joined(flat: Sequence[list[Slice]]) -> Iterator[tuple[str, list[Slice]]]:
             by_study[slices[0].study].append(slices)
     for rest in by_study.values():
         geometry = np.array([volumes.geometry_of(slices[0]) for slices in rest])
+        contrasts = np.array([contrast_of(slices) for slices in rest])
         is_left = np.ones(len(rest), bool)
         while is_left.any():
-            is_alike = abs(geometry - geometry[is_left.argmax()]).max(1) < volumes.SAME_GEOMETRY
+            first = is_left.argmax()
+            is_alike = abs(geometry - geometry[first]).max(1) < volumes.SAME_GEOMETRY
+            is_alike &= are_alike(contrasts, contrasts[first]).all(1)
+            is_alike[first] = True  # even if its header holds NaN
             slices = [one for n in np.flatnonzero(is_alike & is_left) for one in rest[n]]
             is_left &= ~is_alike
             if len(places := volumes.by_place(slices)) >= _LEAST_JOINED:

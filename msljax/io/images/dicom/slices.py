@@ -30,6 +30,9 @@ _TIMES = (
     "AcquisitionDate",
     "AcquisitionTime",
 )
+_INVERSIONS = "InversionTime", "InversionTimes"
+# The words of ImageType or ComplexImageComponent for what is not a magnitude image.
+_COMPONENTS = {"P": 1, "PHASE": 1, "R": 2, "REAL": 2, "I": 3, "IMAGINARY": 3}
 _COUNTERS = "AcquisitionNumber", "InstanceNumber", "ContentTime"
 _SPACINGS = "PixelSpacing", "ImagerPixelSpacing", "ImagePlanePixelSpacing"
 _GROUPS = "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"
@@ -39,7 +42,7 @@ _TAGS = [
     *("SOPInstanceUID", "Rows", "Columns", "NumberOfFrames", "SliceThickness"),
     *("ImagePositionPatient", "ImageOrientationPatient", "SequenceOfUltrasoundRegions"),
     *("RescaleSlope", "RescaleIntercept", *_CONTRAST_NUMBERS, *_CONTRAST_WORDS),
-    *(*_TIMES, *_COUNTERS, *_SPACINGS, *_GROUPS, *_VOLUME_TAGS),
+    *(*_TIMES, *_INVERSIONS, *_COUNTERS, *_SPACINGS, *_GROUPS, *_VOLUME_TAGS),
 ]
 _FLAT, _TISSUE, _CENTIMETRES = 1, 1, 3  # codes of an ultrasound region
 
@@ -61,6 +64,18 @@ class NoScanError(InputError):
     """A sound DICOM file that is something else than a scan, such as a report."""
 
 
+class Traits(NamedTuple):
+    """What the slices of one volume share, nearly or exactly. Each is 0 if the header lacks it."""
+
+    echo_time: float
+    b_value: float
+    complex_component: float
+    echo_number: float
+    temporal_position: float
+    cardiac_phase: float
+    respiratory_phase: float
+
+
 class Slice(NamedTuple):
     """One plane of pixels. Geometry is in LPS, and empty where the header has none.
 
@@ -75,8 +90,10 @@ class Slice(NamedTuple):
       thickness: in mm, or 0 if it is not known.
       axes: the directions along a row and down a column.
       position: of the first pixel.
-      contrast: tells echoes apart, or magnitude from phase. It begins with the echo's number.
+      contrast: tells echoes apart, or magnitude from phase.
       time: sorts slices of one position and contrast.
+      inversion: the inversion time, which may drift from slice to slice.
+      traits: tell whether slices of different positions belong to one volume.
       counters: sort those of one time. They begin with the acquisition's number.
       rescale: the slope and the intercept.
     """
@@ -93,6 +110,8 @@ class Slice(NamedTuple):
     position: tuple[float, ...]
     contrast: tuple[float | str, ...]
     time: tuple[float, ...]
+    inversion: float
+    traits: Traits
     counters: tuple[float, ...]
     rescale: tuple[float, float]
 
@@ -182,6 +201,7 @@ def _slice(path: Path, number: int, fields: dict[str, Any]) -> Slice:
     def text(name: str) -> str:
         return str(fields.get(name, ""))
 
+    words = re.findall(r"\w+", text("ComplexImageComponent") or text("ImageType"))
     spacings = _ultrasound_spacing(fields), *map(numbers, _SPACINGS)
     # An ultrasound volume need not be placed in the patient, and then has a space of its own.
     is_in_patient = "ImagePositionPatient" in fields and "ImageOrientationPatient" in fields
@@ -199,6 +219,16 @@ def _slice(path: Path, number: int, fields: dict[str, Any]) -> Slice:
         position=numbers(f"ImagePosition{space}"),
         contrast=(*map(first, _CONTRAST_NUMBERS), *map(text, _CONTRAST_WORDS)),
         time=tuple(map(first, _TIMES)),
+        inversion=max(map(first, _INVERSIONS)),
+        traits=Traits(
+            first("EffectiveEchoTime") or first("EchoTime"),
+            first("DiffusionBValue"),
+            max((_COMPONENTS.get(word, 0) for word in words), default=0),
+            first("EchoNumbers"),
+            first("TemporalPositionIndex") or first("TemporalPositionIdentifier"),
+            first("NominalPercentageOfCardiacPhase"),
+            first("NominalPercentageOfRespiratoryPhase"),
+        ),
         counters=tuple(map(first, _COUNTERS)),
         rescale=(first("RescaleSlope") or 1, first("RescaleIntercept")),
     )

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from msljax.errors import InputError
+from msljax.io.images.dicom.contrasts import check_unmixed, has_inversions
 from msljax.io.images.dicom.pixels import Pixels
 from msljax.io.images.dicom.slices import Slice
 from msljax.io.images.opened import RAS_FROM_LPS, Opened, check_size
@@ -84,16 +85,18 @@ def open_slices(slices: Sequence[Slice]) -> Opened:
 
 def _moment(one: Slice) -> tuple[object, ...]:
     """All that a header offers to tell the slices of one place apart, the surest first."""
-    return one.contrast, one.time, one.counters, one.number
+    return one.contrast, one.time, one.inversion, one.counters, one.number
 
 
 def _frames(places: Places) -> list[tuple[Slice, ...]]:
     """Each frame's slices. They are matched by contrast and then by time, and run in time."""
-    frames = list(zip(*(sorted(place, key=_moment) for place in places), strict=True))
-    has_echoes = len({one.contrast[0] for one in places[0]}) > 1
-    if has_echoes and any(len({one.contrast[0] for one in frame}) > 1 for frame in frames):
-        message = "slices are missing: its positions have different echoes; export the series again"
-        raise InputError(message, "missing_slice")
+    by_inversion = has_inversions(places)
+
+    def order(one: Slice) -> tuple[object, ...]:
+        return one.contrast, one.inversion if by_inversion else 0, _moment(one)
+
+    frames = list(zip(*(sorted(place, key=order) for place in places), strict=True))
+    check_unmixed(frames)
     return sorted(frames, key=lambda frame: _moment(frame[0])[1:])
 
 
