@@ -9,7 +9,7 @@ from msljax import Image, Pose
 from msljax.model import Answer, Calibration, SizeRange
 from msljax.workflows.inference.detection import judged
 from msljax.workflows.phantoms import phantoms
-from msljax.workflows.training.validation import validation_warning
+from msljax.workflows.training.validation import pixel_warning, validation_warning
 
 
 @pytest.fixture(scope="module")
@@ -103,3 +103,16 @@ def test_the_fit_recovers_a_known_chance_and_never_rewards_a_bad_sign(rng):
         assert is_right[chosen].mean() == pytest.approx(confidence[chosen].mean(), abs=0.05)
     assert calibration.weights[1] == 0
     assert calibration.most_outside == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize("spacing", [0.8, 1.15])
+def test_labels_in_pixels_beside_a_spacing_near_1_are_noticed(rng, spacing):
+    def cases(centers):
+        poses = (Pose(center, np.eye(2), np.full(2, 60.0)) for center in centers)
+        return [msljax.Case("a.png", pose, spacing=spacing) for pose in poses]
+
+    true, errors = rng.uniform(90, 160, (20, 2)), rng.normal(0, 1, (20, 2))
+    errors[0] = 70  # a miss
+    learned_offset = (true / spacing - true).mean(0)
+    assert "in pixels" in pixel_warning(cases(true / spacing), cases(true + learned_offset + errors))
+    assert pixel_warning(cases(true), cases(true + errors)) is None

@@ -38,7 +38,7 @@ from msljax.workflows.labels.label_set import (
 from msljax.workflows.reporting.evaluation import summarise
 from msljax.workflows.training.calibrating import calibrated
 from msljax.workflows.training.fitting import Fitter, fit_ranker
-from msljax.workflows.training.validation import validation_warning
+from msljax.workflows.training.validation import pixel_warning, validation_warning
 
 RECIPES: dict[str, Recipe] = {"auto": Auto(), "msl": Msl(), "fsl": Fsl(), "msdl": Msdl()}
 
@@ -178,7 +178,7 @@ def _validated(model: Model, cases: list[Case], report: Callable[[Progress], Non
         found.append(detection)
         report(Progress("validating", len(found) / len(cases)))
     summary = summarise(cases, found, undirected=model.options["undirected"])
-    if warning := validation_warning(summary):
+    if warning := pixel_warning(cases, found) or validation_warning(summary):
         warnings.warn(warning, stacklevel=3)
     return model.recalibrated(
         model.calibration, dataclasses.replace(model.record, validation=summary)
