@@ -1,13 +1,11 @@
-import dataclasses
-
 import numpy as np
 import pytest
 from helpers import STORED
 
 import msljax
 from msljax import Image, Pose
-from msljax.model import Answer, Calibration, SizeRange
-from msljax.workflows.inference.detection import judged
+from msljax.imaging import work_origin
+from msljax.model import Answer, Calibration, SizeRange, doubt_about, share_outside
 from msljax.workflows.phantoms import phantoms
 from msljax.workflows.training.validation import pixel_warning, validation_warning
 
@@ -15,6 +13,15 @@ from msljax.workflows.training.validation import pixel_warning, validation_warni
 @pytest.fixture(scope="module")
 def unseen():
     return phantoms(20, seed=7, max_turn_deg=40)
+
+
+def reason_for(calibration, image, pose, features):
+    confidence = calibration.confidence(features, pose.size, image.field_of_view)
+    outside = share_outside(
+        Pose(pose.center - work_origin(image), pose.rotation, pose.size), image.edges
+    )
+    doubt = doubt_about(calibration, image, Answer(pose, None, features, confidence, outside))
+    return doubt.reason if doubt else ""
 
 
 def test_the_object_is_ok_and_its_absence_is_not(model, unseen, rng):
@@ -37,11 +44,10 @@ def test_a_box_that_the_edge_cuts_off_is_marked(model, unseen):
         edge = int(case.image.to_voxel(case.pose.center)[0])
         half = Image(case.image.voxels[:edge], case.image.affine)
         assert msljax.detect(model, half).status == "review"
-        sure = Answer(case.pose, np.zeros((3, 2)), np.array(model.calibration.usual))
-        reasons = [judged(model, case, i, sure).reason for i in (case.image, half)]
+        usual = np.array(model.calibration.usual)
+        reasons = [reason_for(model.calibration, i, case.pose, usual) for i in (case.image, half)]
         assert reasons == ["", "cut_off"]
-        hopeless = sure._replace(features=sure.features - 20)
-        assert judged(model, case, half, hopeless).reason == "low_confidence"
+        assert reason_for(model.calibration, half, case.pose, usual - 20) == "low_confidence"
 
 
 @pytest.mark.parametrize("factor", [0.5, 2])
@@ -55,14 +61,11 @@ def test_sizes_outside_the_training_range_name_their_cause(rng):
     sizes = np.array([110, 90, 80]) * np.exp(rng.normal(0, 0.1, (200, 3)))
     size_range = SizeRange.fit(sizes, np.c_[rng.uniform(300, 400, (200, 2)), sizes[:, 2]], False)
     calibration = Calibration((0.0,), (1.0,), 3.0, 0.1, 0.8, size_range=size_range)
-    model = msljax.load(STORED / "format3/auto_3d")
-    model = dataclasses.replace(model, calibration=calibration, landmark_names=())
 
     def reason(size, view):
         image = Image.from_spacing(np.ones((10, 10, 10)), tuple(np.divide(view, 10)))
         pose = Pose(image.to_world([4.5] * 3), np.eye(3), size)
-        answer = Answer(pose, np.zeros((0, 3)), np.zeros(1))
-        return judged(model, msljax.Case(image), image, answer).reason
+        return reason_for(calibration, image, pose, np.zeros(1))
 
     assert reason([110, 90, 80], [350, 350, 80]) == ""
     assert reason([110, 90, 80], [140, 140, 90]) == ""  # cropped around the object
@@ -114,5 +117,7 @@ def test_labels_in_pixels_beside_a_spacing_near_1_are_noticed(rng, spacing):
     true, errors = rng.uniform(90, 160, (20, 2)), rng.normal(0, 1, (20, 2))
     errors[0] = 70  # a miss
     learned_offset = (true / spacing - true).mean(0)
-    assert "in pixels" in pixel_warning(cases(true / spacing), cases(true + learned_offset + errors))
+    assert "in pixels" in pixel_warning(
+        cases(true / spacing), cases(true + learned_offset + errors)
+    )
     assert pixel_warning(cases(true), cases(true + errors)) is None

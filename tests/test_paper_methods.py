@@ -45,7 +45,7 @@ def check(model, unseen, folder):
     for a, b in zip(*map(jax.tree.leaves, both), strict=True):
         np.testing.assert_array_equal(a, b, strict=True)
 
-    text = lowered(model.search, model.grids(unseen[0].image))
+    text = lowered(model.search, model.grids(unseen[0].image), unseen[0].image.edges)
     assert bool(default_precision_products(text)) == (model.method == "msdl")  # its networks
     image = unseen[0].image
     if model.method == "msdl":

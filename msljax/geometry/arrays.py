@@ -47,6 +47,16 @@ def transpose(matrix: Float[Array, "... i j"]) -> Float[Array, "... j i"]:
     return matrix.swapaxes(-1, -2)
 
 
+def inverse(matrix: Float[Array, "dim dim"]) -> Float[Array, "dim dim"]:
+    """The inverse by cofactors, which has full float32 precision on every backend."""
+    xp = namespace(matrix)
+    if len(matrix) == 2:
+        cofactors = matrix[::-1, ::-1] * xp.array([[1, -1], [-1, 1]])
+    else:
+        cofactors = xp.cross(xp.roll(matrix, -1, 0), xp.roll(matrix, -2, 0))
+    return transpose(cofactors) / (matrix[0] * cofactors[0]).sum()
+
+
 def norm(vector: Float[Array, "*batch n"]) -> Float[Array, "*batch"]:
     """Euclidean length along the last axis, with a finite gradient at zero."""
     # Written out, since XLA is slow to reduce a short last axis.
@@ -68,3 +78,10 @@ def incremented(array: Array, index: Any, values: Any) -> Array:
         array[index] += values
         return array
     return array.at[index].add(values)
+
+
+def clipped(array: Array, low: Any, high: Any) -> Array:
+    """The same with the values brought within the limits."""
+    return (
+        array.clip(low, high, out=array) if isinstance(array, np.ndarray) else array.clip(low, high)
+    )

@@ -103,6 +103,11 @@ class Image:
         return self.spacing * self.voxels.shape
 
     @property
+    def edges(self) -> np.ndarray:
+        """The image as a solid: its edge along each array axis, as a column of world lengths."""
+        return self.affine[:-1, :-1] * self.voxels.shape
+
+    @property
     def patient_from_world(self) -> np.ndarray:
         """The 4 × 4 matrix to RAS. A picture lies where viewers put it: its pixels are LPS mm."""
         if self.dim == 3:

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from msljax.errors import InputError
-from msljax.geometry.arrays import Array, namespace
+from msljax.geometry.arrays import Array, clipped, namespace
 from msljax.imaging.grid import WHITE, Grid, packed
 from msljax.imaging.grid_plan import Binning, GridPlan, layout_of
 from msljax.imaging.image import Image
@@ -117,11 +117,13 @@ def _levels(voxels: Array, binning: Binning, background: Any, low: Any, high: An
     sums = block_sums(voxels, binning.factors[0], background, np.uint16 if is_small else np.float32)
     flips = forwards(sums)
     # Many whole values fall exactly between two grey levels, so NumPy and XLA must round alike.
-    # Each factor is one division, and the maximum keeps XLA from fusing the multiply and the add.
     gain, offset = WHITE / (width * bins), (low * WHITE - width / 2) / width
-    level = xp.maximum(sums[flips].astype(np.float32, copy=False) * gain, offset)
+    level = sums[flips].astype(np.float32)
+    level *= gain
+    if xp is jnp:  # this changes no result, and keeps XLA from fusing the multiply and the add
+        level = jnp.maximum(level, offset)
     level -= offset
-    levels = [xp.minimum(level, WHITE).astype(np.uint8)[flips]]
+    levels = [clipped(level, 0, WHITE).astype(np.uint8)[flips]]
     for factors in binning.factors[1:]:
         levels.append(block_means(levels[-1], factors))
     return levels

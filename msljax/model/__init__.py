@@ -1,10 +1,11 @@
 """A trained model as a pytree, and detection as a pure function of it."""
 
+from msljax.model.answer import Answer, share_outside
 from msljax.model.calibration import LARGEST_SCORE, Calibration
 from msljax.model.detector import Detector
-from msljax.model.doubts import MIRRORED, Doubt, doubt_about, share_outside
-from msljax.model.finding import Found, find, in_world
-from msljax.model.model import Answer, Model, TrainingRecord, check_model
+from msljax.model.doubts import MIRRORED, Doubt, doubt_about
+from msljax.model.finding import Found, find
+from msljax.model.model import Model, TrainingRecord, check_model
 from msljax.model.parts import Part, PartModel
 from msljax.model.size_range import SizeRange
 from msljax.model.template import Template
@@ -26,6 +27,5 @@ __all__ = [
     "check_model",
     "doubt_about",
     "find",
-    "in_world",
     "share_outside",
 ]

@@ -44,8 +44,8 @@ class Calibration:
 
     @classmethod
     def none(cls) -> "Calibration":
-        """Stands in while a model is being trained."""
-        return cls((), (), 0.0, 1.0, 1.0)
+        """Stands in while a model is being trained. It gives every answer a confidence of ½."""
+        return cls((0.0,), (0.0,), 0.0, 1.0, 1.0)
 
     def log_odds(self, features: Float[Array, "*batch features"]) -> Float[Array, "*batch"]:
         """That the box is not a miss, judged by its appearance alone."""

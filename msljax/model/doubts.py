@@ -1,21 +1,18 @@
 """Why a box needs a review: a stable reason, and a message that names the likely cause."""
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
 
-from msljax.geometry import Array, Pose
+from msljax.geometry import Pose
 from msljax.imaging import Image
+from msljax.model.answer import Answer
 from msljax.model.calibration import Calibration, sigmoid
 from msljax.model.size_range import SizeRange
 
 _NEAR_ZERO = 0.1  # such a box means nothing, so where it lies and how large it is explain nothing
 _CLEAR_PENALTY = 1.0  # in log odds; a smaller one does not make the size the likely cause
 _PAST_A_FACE = 0.6  # in box sides from the centre: an image that ends before this ends at the box
-_LATTICE = {
-    dim: np.array(list(itertools.product(np.arange(-3, 4) / 7, repeat=dim))) for dim in (2, 3)
-}
 
 
 class Doubt(NamedTuple):
@@ -37,11 +34,10 @@ _POOR_MODEL = Doubt(
 )
 
 
-def doubt_about(
-    calibration: Calibration, image: Image, pose: Pose, features: Array, confidence: float
-) -> Doubt | None:
-    """The likeliest cause for doubting a box with this confidence, or None if it is `ok`."""
-    if confidence >= _NEAR_ZERO and share_outside(image, pose) > calibration.most_outside:
+def doubt_about(calibration: Calibration, image: Image, answer: Answer) -> Doubt | None:
+    """The likeliest cause for doubting an answer in world coordinates, or None if it is `ok`."""
+    pose, _, features, confidence, outside = answer
+    if confidence >= _NEAR_ZERO and outside > calibration.most_outside:
         return CUT_OFF
     if confidence >= calibration.least_confidence:
         return None
@@ -57,12 +53,6 @@ def doubt_about(
     if sizes and (zoom := sizes.unusual_zoom(image.field_of_view)):
         remedy = f"its field of view is {np.exp(zoom):.2g} times theirs, so check the spacing too"
     return _UNLIKE_TRAINING._replace(message=f"{_UNLIKE_TRAINING.message}; {remedy}")
-
-
-def share_outside(image: Image, pose: Pose) -> float:
-    """The share of a box that lies outside the image."""
-    points = (_LATTICE[image.dim] * pose.size) @ pose.rotation.T + pose.center
-    return 1 - np.count_nonzero(image.contains(points)) / len(points)
 
 
 def _about_size(sizes: SizeRange, image: Image, pose: Pose) -> Doubt:

@@ -13,7 +13,7 @@ from msljax.errors import InputError
 from msljax.geometry import Array, Pose
 from msljax.geometry.arrays import is_traced
 from msljax.imaging import Image, work_origin
-from msljax.model.model import Answer, Model, check_model
+from msljax.model.model import Model, check_model
 
 
 class Found(NamedTuple):
@@ -26,8 +26,8 @@ class Found(NamedTuple):
     """
 
     pose: Pose
-    landmarks: Float[jax.Array, "*batch landmarks dim"]
-    confidence: Float[jax.Array, "*batch"]
+    landmarks: Float[Array, "*batch landmarks dim"]
+    confidence: Float[Array, "*batch"]
 
 
 def find(model: Model, voxels: Real[Array, "*shape"], affine: ArrayLike) -> Found:
@@ -57,15 +57,5 @@ def _find(model: Model, voxels: jax.Array, affine: tuple[tuple[float, ...], ...]
     if jnp.issubdtype(voxels.dtype, jnp.floating):
         voxels = voxels.astype(jnp.float32)  # NumPy does not count bfloat16 among the floats
     image = Image(voxels, np.array(affine), model.unit)  # type: ignore[arg-type]
-    grids = model.grids(image)
-    pose, landmarks, features = in_world(model.search(grids), image)
-    confidence = model.calibration.confidence(features, pose.size, image.field_of_view)
-    return Found(pose, jnp.asarray(landmarks), jnp.where(grids[0].is_blank, 0, confidence))
-
-
-def in_world(answer: Answer, image: Image) -> Answer:
-    """An answer carried from the image's working frame into the world."""
-    (pose, landmarks, features), origin = answer, work_origin(image)
-    return Answer(
-        Pose(pose.center + origin, pose.rotation, pose.size), landmarks + origin, features
-    )
+    answer = model.search(model.grids(image), image.edges).shifted(work_origin(image))
+    return Found(answer.pose, answer.landmarks, answer.confidence)

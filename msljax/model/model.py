@@ -3,15 +3,18 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Float
 
 from msljax.errors import InputError
-from msljax.geometry import Array, AxisNaming, Pose
+from msljax.geometry import Array, AxisNaming
+from msljax.geometry.arrays import norm
 from msljax.imaging import Grid, GridPlan, Image, Unit, prepare
+from msljax.model.answer import Answer, share_outside
 from msljax.model.calibration import Calibration
 from msljax.model.detector import Detector
 from msljax.model.parts import PartModel
@@ -44,14 +47,6 @@ class TrainingRecord:
     options: Mapping[str, Any] = dataclasses.field(hash=False)
     settings: Mapping[str, Any] = dataclasses.field(hash=False)
     validation: Mapping[str, Any] = dataclasses.field(hash=False)
-
-
-class Answer(NamedTuple):
-    """A search's one box, its landmarks, and the features that its confidence is judged by."""
-
-    pose: Pose
-    landmarks: Float[Array, "*batch landmarks dim"]
-    features: Float[Array, "*batch features"]
 
 
 @struct.dataclass(eq=False, repr=False)
@@ -122,8 +117,8 @@ class Model:
         self.check(image)
         return [prepare(image, plan) for plan in self.grid_plans]
 
-    def search(self, grids: Sequence[Grid]) -> Answer:
-        """The answer in the working frame: a pure function of the model and the grids."""
+    def search(self, grids: Sequence[Grid], edges: Float[Array, "dim dim"]) -> Answer:
+        """The answer in the working frame: a pure function of an image's `grids` and `edges`."""
         boxes = self.detector.candidates(grids[0])
         if self.part_model is None:
             found = self.detector.answer(boxes)
@@ -132,19 +127,16 @@ class Model:
             found = self.part_model(self.detector, boxes, own)
         features = confidence_features(found, grids[0], self.template, self.detector.undirected)
         pose = self.axis_naming(found.pose) if self.axis_naming else found.pose
-        return Answer(pose, found.landmarks, features)
+        confidence = self.calibration.confidence(features, pose.size, norm(edges.T))
+        is_finite = jnp.isfinite(pose.corners().sum() + found.landmarks.sum())
+        confidence = jnp.where(grids[0].is_blank, 0, jnp.where(is_finite, confidence, jnp.nan))
+        return Answer(pose, found.landmarks, features, confidence, share_outside(pose, edges))
 
     @functools.cached_property
-    def program(self) -> Program[Answer]:
+    def program(self) -> Program:
         """`search`, compiled on first use and kept as long as the model."""
         is_light = self.detector.stages[-1].keep < _MANY_FINAL_BOXES
         return Program(jax.device_get(self).search, is_light)
-
-    def recalibrated(self, calibration: Calibration, record: TrainingRecord) -> "Model":
-        """The model with these two replaced. `search` reads neither, so `program` is shared."""
-        model = dataclasses.replace(self, calibration=calibration, record=record)
-        vars(model)["program"] = self.program
-        return model
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

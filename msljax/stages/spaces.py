@@ -12,7 +12,7 @@ from flax import struct
 from jaxtyping import Float, Int
 
 from msljax.geometry import Array, Pose, rotations
-from msljax.geometry.arrays import matmul, norm, transpose
+from msljax.geometry.arrays import inverse, matmul, norm, transpose
 from msljax.imaging import Grid
 
 
@@ -48,7 +48,7 @@ class Positions:
     def _lattices(self, grid: Grid) -> tuple[Array, Array, Array]:
         """Unit vectors along the image's axes as rows; each lattice's first site and shape."""
         affine = jnp.asarray(grid.voxel_from_work)[0]
-        axes = transpose(_inverse(affine[:, :-1]))
+        axes = transpose(inverse(affine[:, :-1]))
         steps_per_voxel = norm(axes) / (self.steps[:, None] * grid.scale)
         first, last = jnp.round((grid.bounds - affine[:, -1])[:, None] * steps_per_voxel)
         if any(self.counts):
@@ -182,12 +182,3 @@ class Neighbours:
         offset_rotation = jnp.asarray(rotations.from_vector(self.offsets[:, 2:3]))[which]
         center, size = poses.center + offset[:, :2] * grid.scale, [length, length * aspect]
         return Pose(center, matmul(poses.rotation, offset_rotation), jnp.stack(size, -1)), parent
-
-
-def _inverse(matrix: Float[Array, "dim dim"]) -> Float[Array, "dim dim"]:
-    """The inverse by cofactors, which has full float32 precision on every backend."""
-    if len(matrix) == 2:
-        cofactors = matrix[::-1, ::-1] * jnp.array([[1, -1], [-1, 1]])
-    else:
-        cofactors = jnp.cross(jnp.roll(matrix, -1, 0), jnp.roll(matrix, -2, 0))
-    return transpose(cofactors) / (matrix[0] * cofactors[0]).sum()

@@ -70,18 +70,16 @@ def _is_failure(found: Detection) -> bool:
 
 
 def judged(model: Model, case: Case, image: Image, answer: Answer | InputError) -> Detection:
-    """The answer with its confidence and status."""
+    """The answer with its status."""
     if isinstance(answer, InputError):
         return failed(model, case, answer)
-    pose, landmarks, features = answer
-    confidence = float(model.calibration.confidence(features, pose.size, image.field_of_view))
-    doubt = doubt_about(model.calibration, image, pose, features, confidence)
+    doubt = doubt_about(model.calibration, image, answer)
     return _detection(
         model,
         case,
-        pose=pose,
-        landmarks=dict(zip(model.landmark_names, landmarks, strict=True)),
-        confidence=confidence,
+        pose=answer.pose,
+        landmarks=dict(zip(model.landmark_names, answer.landmarks, strict=True)),
+        confidence=float(answer.confidence),
         status="review" if doubt else "ok",
         **(doubt._asdict() if doubt else {}),
     )

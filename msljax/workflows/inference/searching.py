@@ -10,10 +10,10 @@ import numpy as np
 
 from msljax.errors import InputError
 from msljax.geometry import Pose
-from msljax.imaging import Grid, Image
+from msljax.imaging import Grid, Image, work_origin
 from msljax.imaging.grid_plan import layout_of
 from msljax.imaging.preparation import prepare_on_device
-from msljax.model import Answer, Model, in_world
+from msljax.model import Answer, Model
 
 _BATCH = {2: 256, 3: 32}  # on each device; not tuned on any card
 _HEAVY_SHARE = 1 / 16  # of that, for a search that is a large batch in itself
@@ -77,7 +77,8 @@ class InBatches:
                 grids[number] = self._grids(image)
             except InputError as error:
                 results[number] = error
-        answers = self._model.program.batch(list(grids.values()), self.size) if grids else []
+        edges = [images[number].edges for number in grids]
+        answers = self._model.program.batch([*grids.values()], edges, self.size) if grids else []
         for (number, own), answer in zip(grids.items(), answers, strict=True):
             try:
                 if own[0].is_blank:
@@ -100,15 +101,15 @@ class InBatches:
 
 def answer_for(model: Model, image: Image) -> Answer:
     """One image's answer in world coordinates, or an `InputError` if it is blank or unsuitable."""
-    return _on_host(model.program(model.grids(image)), image)
+    return _on_host(model.program(model.grids(image), image.edges), image)
 
 
 def _on_host(answer: Answer, image: Image) -> Answer:
     """In world coordinates and float64."""
-    pose, landmarks, features = in_world(answer, image)
-    if not math.isfinite(pose.center.sum() + pose.size.sum() + landmarks.sum() + features.sum()):
+    if math.isnan(answer.confidence):
         raise InputError("the model gave no finite box; train it with other settings")
+    answer = answer.shifted(work_origin(image))
     # float32 leaves the axes 1e-7 from orthonormal; one Newton step restores that in float64.
-    axes = np.asarray(pose.rotation, float)
+    axes = np.asarray(answer.pose.rotation, float)
     rotation = 1.5 * axes - 0.5 * axes @ axes.T @ axes
-    return Answer(Pose(pose.center, rotation, pose.size.astype(float)), landmarks, features)
+    return answer._replace(pose=Pose(answer.pose.center, rotation, answer.pose.size.astype(float)))

@@ -1,5 +1,6 @@
 """Looking over labelled cases for the mistakes that people make."""
 
+import dataclasses
 import functools
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 from msljax.cases import DOUBTFUL
 from msljax.errors import InputError
 from msljax.geometry import Pose, rotations
-from msljax.imaging import Image, Unit
+from msljax.imaging import Image, Unit, work_origin
 from msljax.methods.fingerprint import ImageStatistics, image_statistics
 from msljax.model import share_outside
 from msljax.progress import Progress
@@ -70,9 +71,10 @@ def _summary(labels: Labels, number: int, image: Image | InputError) -> ImageSum
     except InputError as error:
         return Finding(number, case.without_name(str(error)), is_error=True)
     digest = hashlib.sha1(image.voxels.ravel("K").data, usedforsecurity=False).digest()
-    return ImageSummary(
-        image_statistics(image, pose), image.unit, digest, share_outside(image, pose)
+    outside = share_outside(
+        dataclasses.replace(pose, center=pose.center - work_origin(image)), image.edges
     )
+    return ImageSummary(image_statistics(image, pose), image.unit, digest, float(outside))
 
 
 def _check_place(image: Image, pose: Pose, landmarks: dict[str, np.ndarray]) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 
 from msljax.cases import Case
 from msljax.errors import InputError
-from msljax.geometry import MISS_SHARE, Array, Pose, corner_distance, relabelled_like
+from msljax.geometry import MISS_SHARE, Pose, corner_distance, relabelled_like
 from msljax.imaging import Image
-from msljax.model import Calibration, Model, SizeRange
+from msljax.model import Answer, Calibration, Model, SizeRange
 from msljax.progress import Progress
 from msljax.workflows.image_mapping import map_images
 from msljax.workflows.inference.searching import answer_for
@@ -20,23 +20,25 @@ _GAMMA = {True: 0.03, False: 0.2}  # by whether the intensities are calibrated
 
 
 class _Trial(NamedTuple):
-    features: Array
+    answer: Answer
     is_right: bool
     has_object: bool
 
 
-def calibrated(
+def calibration_and_answers(
     model: Model,
     cases: Sequence[Case],
     outside: np.ndarray,
     size_range: SizeRange,
     report: Callable[[Progress], None],
-) -> Model:
-    """The model with a calibration from unseen labelled cases, and from images made of them.
+) -> tuple[Calibration, list[Case | None]]:
+    """A calibration from unseen labelled cases and from images made of them, and each one's answer.
 
     `outside` is the `share_outside` of each training box.
     """
     each, gamma = -(-_TRIALS[model.dim] // len(cases)), _GAMMA[model.grid_plan.window is not None]
+
+    answers: list[Case | None] = [None] * len(cases)
 
     def trial(image: Image, truths: Sequence[Pose] = ()) -> list[_Trial]:
         try:
@@ -44,7 +46,7 @@ def calibrated(
         except InputError:
             return []  # a blank image is never `ok` anyway
         is_right = any(_is_near(found.pose, truth, model.options["undirected"]) for truth in truths)
-        return [_Trial(found.features, is_right, bool(truths))]
+        return [_Trial(found, is_right, bool(truths))]
 
     def of_case(number: int, image: Image | InputError) -> list[_Trial]:
         if isinstance(image, InputError):
@@ -52,6 +54,9 @@ def calibrated(
         rng, pose = np.random.default_rng([model.seed, number]), cases[number].pose
         assert pose is not None
         results, image = trial(image, [pose]), synthetic.reduced(image, model.grid_plan)
+        for real in results:
+            landmarks = dict(zip(model.landmark_names, real.answer.landmarks, strict=True))
+            answers[number] = Case(cases[number].image, real.answer.pose, landmarks)
         for turn in range(each):
             results += trial(synthetic.without_object(rng, image, pose, number * each + turn))
             if turn:
@@ -65,9 +70,9 @@ def calibrated(
     results = [one for own in map_images(of_case, cases, report, "calibrating") for one in own]
     if not results:
         raise InputError("the model gives no box for any held-out case; train with other settings")
-    features, is_right, has_object = map(np.array, zip(*results, strict=True))
-    calibration = Calibration.fit(features, is_right, has_object, outside, size_range)
-    return model.recalibrated(calibration, model.record)
+    rows = [(one.answer.features, one.is_right, one.has_object) for one in results]
+    features, is_right, has_object = map(np.array, zip(*rows, strict=True))
+    return Calibration.fit(features, is_right, has_object, outside, size_range), answers
 
 
 def _is_near(found: Pose, truth: Pose, undirected: bool) -> bool:

@@ -25,8 +25,6 @@ from msljax.methods.part_boxes import declared_parts
 from msljax.methods.settings import flattened, overridden
 from msljax.model import Calibration, Model, SizeRange, TrainingRecord
 from msljax.progress import Progress
-from msljax.workflows.image_mapping import reading_order
-from msljax.workflows.inference.streaming import detect_all
 from msljax.workflows.labels.checks import ImageSummary, check_labels, described
 from msljax.workflows.labels.label_set import (
     Labels,
@@ -36,7 +34,7 @@ from msljax.workflows.labels.label_set import (
     usable_labels,
 )
 from msljax.workflows.reporting.evaluation import summarise
-from msljax.workflows.training.calibrating import calibrated
+from msljax.workflows.training.calibrating import calibration_and_answers
 from msljax.workflows.training.fitting import Fitter, fit_ranker
 from msljax.workflows.training.validation import pixel_warning, validation_warning
 
@@ -164,25 +162,17 @@ def train(
         Calibration.none(),
         TrainingRecord(recipe.name, int(seed), options, chosen, {}),
     )
-    fields_of_view = np.array([image_statistics.field_of_view for image_statistics in images])
+    fields_of_view = np.array([image.field_of_view for image in images])
     size_range = SizeRange.fit(np.asarray(labels.pose.size), fields_of_view, undirected)
     held_cases = [labels.cases[i] for i in np.flatnonzero(held)]
-    model = calibrated(model, held_cases, np.array(outside), size_range, report)
-    return _validated(model, held_cases, report)
-
-
-def _validated(model: Model, cases: list[Case], report: Callable[[Progress], None]) -> Model:
-    """The model with its errors on the held-out cases. Warns if those are bad or too few."""
-    cases, found = [cases[number] for number in reading_order(cases)], []
-    for detection in detect_all(model, cases):
-        found.append(detection)
-        report(Progress("validating", len(found) / len(cases)))
-    summary = summarise(cases, found, undirected=model.options["undirected"])
-    if warning := pixel_warning(cases, found) or validation_warning(summary):
-        warnings.warn(warning, stacklevel=3)
-    return model.recalibrated(
-        model.calibration, dataclasses.replace(model.record, validation=summary)
+    calibration, found = calibration_and_answers(
+        model, held_cases, np.array(outside), size_range, report
     )
+    errors = summarise(held_cases, found, undirected=undirected)
+    if warning := pixel_warning(held_cases, found) or validation_warning(errors):
+        warnings.warn(warning, stacklevel=2)
+    record = dataclasses.replace(model.record, validation=errors)
+    return dataclasses.replace(model, calibration=calibration, record=record)
 
 
 def _checked(

@@ -35,7 +35,7 @@ def validation_warning(summary: Mapping[str, Any]) -> str | None:
     return None
 
 
-def pixel_warning(cases: Sequence[Case], found: Sequence[Case]) -> str | None:
+def pixel_warning(cases: Sequence[Case], found: Sequence[Case | None]) -> str | None:
     """Tells if the held-out labels look like pixels, although their rows have a spacing.
 
     With a spacing near 1, such labels lie near the object, and the model learns their mean offset.
@@ -45,7 +45,8 @@ def pixel_warning(cases: Sequence[Case], found: Sequence[Case]) -> str | None:
     rows = [
         (case.pose.center - one.pose.center, one.pose.center * (1 / np.array(case.spacing) - 1))
         for case, one in zip(cases, found, strict=True)
-        if case.pose and one.pose and case.spacing is not None and not _is_far(one.pose, case.pose)
+        if case.spacing is not None and case.pose and one and one.pose
+        if not _is_far(one.pose, case.pose)
     ]
     if len(rows) < _ENOUGH_CASES / 2:
         return None
@@ -56,10 +57,12 @@ def pixel_warning(cases: Sequence[Case], found: Sequence[Case]) -> str | None:
         return None
     return (
         "the boxes look as if they were in pixels, but their rows have a `spacing`, so they were "
-        "taken for mm and the model is wrong. Multiply centres, sizes and landmarks by the spacing, "
-        "or remove that column, and train again"
+        "taken for mm and the model is wrong. Multiply centres, sizes and landmarks by the "
+        "spacing, or remove that column, and train again"
     )
 
 
 def _is_far(found: Pose, label: Pose) -> bool:
-    return bool(np.linalg.norm(found.center - label.center) > MISS_SHARE * np.linalg.norm(label.size))
+    return bool(
+        np.linalg.norm(found.center - label.center) > MISS_SHARE * np.linalg.norm(label.size)
+    )
