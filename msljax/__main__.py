@@ -1,8 +1,6 @@
 """`python -m msljax`."""
 
-import sys
-
-from msljax.cli.main import main
+from msljax.cli.main import launch
 
 if __name__ == "__main__":
-    sys.exit(main())
+    launch()

@@ -1,15 +1,18 @@
 """Dispatches to a command, and turns a user's mistake into one message and an exit status."""
 
 import collections
+import contextlib
 import gc
 import importlib
 import itertools
+import os
 import sys
 import textwrap
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import NoReturn
 
 from absl import flags
 
@@ -23,11 +26,19 @@ _FAILED, _INTERRUPTED = 2, 130
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000  # importing JAX makes many objects and little garbage
 
 
+def launch() -> NoReturn:
+    """The `msljax` program: `main` in a process of its own."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    status = main()
+    # Every output is closed by now. Taking JAX's programs apart would add a tenth to a short run.
+    with contextlib.suppress(BrokenPipeError):
+        sys.stdout.flush()
+    os._exit(status)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 if all was done, 1 if some rows are errors, and 2 if nothing could be done."""
     words = list(sys.argv[1:] if argv is None else argv)
-    if argv is None:  # the process is ours
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if words == ["--version"]:
         print(f"msljax {msljax.__version__}")
         return 0

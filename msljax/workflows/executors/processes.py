@@ -73,6 +73,7 @@ def _new_worker() -> subprocess.Popen[bytes]:
     environment = {name.upper(): str(value) for name, value in cache.items() if value is not None}
     environment |= {
         "JAX_PLATFORMS": "cpu",
+        "JAX_CPU_ENABLE_ASYNC_DISPATCH": "0",  # a worker has no second core to hand the search to
         "OMP_NUM_THREADS": "1",  # the other cores have workers of their own
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
     }

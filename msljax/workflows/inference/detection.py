@@ -10,7 +10,7 @@ from msljax.imaging import Image, Spacing
 from msljax.io.files import PathLike
 from msljax.io.images.reading import image_of
 from msljax.model import MIRRORED, Answer, Model, check_model, doubt_about
-from msljax.workflows.inference.searching import OneByOne, Search
+from msljax.workflows.inference.searching import Search
 
 Source: TypeAlias = Image | Case | PathLike
 
@@ -30,7 +30,7 @@ def detect(model: Model, image: Source, *, spacing: Spacing | None = None) -> De
     """
     check_model(model)
     case = as_case(image, spacing)
-    (found,) = detections(model, OneByOne(model), [case], [image_of(case)])
+    (found,) = detections(model, Search(model), [case], [image_of(case)])
     if found.status == "error":
         raise InputError(f"{case.name}: {found.message}", found.reason)
     return found

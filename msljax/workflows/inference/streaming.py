@@ -35,7 +35,6 @@ from msljax.workflows.inference.remote import Remote, Reply, reply_of
 
 # Each table is by the model's dimension.
 _CASES_FOR_A_WORKER = {2: 2000, 3: 250}  # fewer do not repay starting a process and compiling in it
-_CASES_IN_A_THREAD_TASK = {2: 8, 3: 1}
 _CASES_IN_A_PROCESS_TASK = {2: 128, 3: 4}
 _CASES_IN_A_CLUSTER_TASK = {2: 256, 3: 8}
 # Each task inflates a compressed cine up to its own frames, so a cine is divided only if it is
@@ -142,7 +141,7 @@ def stream(
         size = math.ceil(min(_CASES_IN_A_PROCESS_TASK[model.dim], count / workers))
     else:
         executor = Threads(job, workers)
-        size = max(_CASES_IN_A_THREAD_TASK[model.dim], job.search.size)
+        size = job.search.size
 
     def recovered(task: list[Case], attempts: int = _ATTEMPTS) -> list[Outcome]:
         """Runs each file of a lost task alone, so that one which kills workers costs no other."""

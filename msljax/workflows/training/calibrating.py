@@ -12,7 +12,7 @@ from msljax.imaging import Image
 from msljax.model import Answer, Calibration, Model, SizeRange
 from msljax.progress import Progress
 from msljax.workflows.image_mapping import map_images
-from msljax.workflows.inference.searching import answer_for
+from msljax.workflows.inference.searching import Search
 from msljax.workflows.training import synthetic
 
 _TRIALS = {2: 160, 3: 48}  # of each kind, with the object and without
@@ -41,9 +41,8 @@ def calibration_and_answers(
     answers: list[Case | None] = [None] * len(cases)
 
     def trial(image: Image, truths: Sequence[Pose] = ()) -> list[_Trial]:
-        try:
-            found = answer_for(model, image)
-        except InputError:
+        (found,) = Search(model)([image])
+        if isinstance(found, InputError):
             return []  # a blank image is never `ok` anyway
         is_right = any(_is_near(found.pose, truth, model.options["undirected"]) for truth in truths)
         return [_Trial(found, is_right, bool(truths))]
