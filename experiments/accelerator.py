@@ -13,11 +13,9 @@ from pathlib import Path
 import jax
 import numpy as np
 from absl import app, flags, logging
-from msljax.workflows.inference.programs import batch_answers
 
 import msljax
 from experiments.commands import OPTIONS, command, peer_ms
-from msljax.imaging import concatenate
 from msljax.io.images.reading import image_of
 from msljax.workflows.reporting.evaluation import case_errors, matched
 
@@ -29,16 +27,14 @@ SET = flags.DEFINE_multi_string("set", [], "As for `msljax train`.")
 _LARGEST_PEER_BATCH = {2: 1024, 3: 32}
 
 
-def rate(model: msljax.Model, images: list[msljax.Image], lanes: int) -> float:
-    """Images a second on each device, for grids that are there already."""
-    grids = [model.grids(images[number % len(images)]) for number in range(lanes)]
-    joined = [concatenate(own) for own in zip(*grids, strict=True)]
-    stacked = jax.tree.map(lambda leaf: np.stack([leaf] * jax.local_device_count()), joined)
-    program = jax.jit(batch_answers(model, lanes)).lower(stacked).compile()
-    stacked = jax.device_put(stacked, program.input_shardings[0][0])
-    return lanes / min(
-        timeit.repeat(lambda: program(stacked).block_until_ready(), number=1, repeat=10)
-    )
+def rate(model: msljax.Model, images: list[msljax.Image], size: int) -> float:
+    """Images a second on one device, from raw voxels that are there already to their boxes."""
+    first = images[0]
+    alike = [image.voxels for image in images if image.voxels.shape == first.voxels.shape]
+    batch = jax.device_put(np.stack([alike[number % len(alike)] for number in range(size)]))
+    program = jax.jit(jax.vmap(lambda voxels: msljax.find(model, voxels, first.affine)))
+    times = timeit.repeat(lambda: jax.block_until_ready(program(batch)), number=1, repeat=10)
+    return size / min(times)
 
 
 def measure(name: str, scratch: Path) -> None:
@@ -55,10 +51,10 @@ def measure(name: str, scratch: Path) -> None:
     print(f"  {np.mean(gaps <= 0.1):.1%} of the answers are within 0.1 mm of the CPU's")
 
     model, images = msljax.load(path), [image_of(c) for c in msljax.read_cases(folder / "val.csv")]
-    for lanes in map(int, BATCHES.value):
-        peer = peer_ms(name, f"--batch={min(lanes, _LARGEST_PEER_BATCH[model.dim])}")
-        own = rate(model, images, lanes)
-        print(f"  in batches of {lanes}: {own:,.0f} a second; the peer {1e3 / peer:,.0f}")
+    for size in map(int, BATCHES.value):
+        peer = peer_ms(name, f"--batch={min(size, _LARGEST_PEER_BATCH[model.dim])}")
+        own = rate(model, images, size)
+        print(f"  in batches of {size}: {own:,.0f} a second; the peer {1e3 / peer:,.0f}")
 
 
 def main(_: list[str]) -> None:

@@ -72,6 +72,10 @@ def files(scratch: Path) -> None:
         first, second = (command("detect", scratch / name, *words, **cache) for _ in range(2))
         tenth, peer = command("detect", scratch / name / "0", *words), peer_ms(name) * count / 1e3
         print(f"{count} of {name}: {first}; again, with its compiled programs kept: {second}")
+        one, two = (
+            command("detect", scratch / name, *words, f"--workers={n}", **cache) for n in (1, 2)
+        )
+        print(f"  with those and one worker: {one}; two: {two}")
         print(f"  a tenth of them: {tenth}; the peer's network alone: {peer:.1f} s", flush=True)
 
 

@@ -1,11 +1,9 @@
 """Detection as a pure function: from raw voxels to a box in world coordinates."""
 
-import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Float, Real
 from numpy.typing import ArrayLike
 
@@ -13,6 +11,8 @@ from msljax.errors import InputError
 from msljax.geometry import Array, Pose
 from msljax.geometry.arrays import is_traced
 from msljax.imaging import Image, work_origin
+from msljax.imaging.grid import padded
+from msljax.imaging.preparation import prepare_on_device
 from msljax.model.model import Model, check_model
 
 
@@ -33,7 +33,7 @@ class Found(NamedTuple):
 def find(model: Model, voxels: Real[Array, "*shape"], affine: ArrayLike) -> Found:
     """The pure core of `msljax.detect`, for use under `jax.jit` and `jax.vmap`.
 
-    It compiles once for each shape and affine, so `detect` is faster for images that differ.
+    Your `jit` compiles it once for each shape and affine, so use `detect` for images that differ.
 
     Args:
       model: it may be traced. Its method is `auto` or `msdl`; the others read rasters.
@@ -47,15 +47,13 @@ def find(model: Model, voxels: Real[Array, "*shape"], affine: ArrayLike) -> Foun
     check_model(model)
     if any(map(is_traced, jax.tree.leaves(affine))):
         raise InputError("`find` needs a concrete affine; close over it, and do not pass it to jit")
-    rows = np.atleast_2d(np.asarray(affine, float)).tolist()
-    found: Found = _find(model, voxels, tuple(map(tuple, rows)))
-    return found
-
-
-@functools.partial(jax.jit, static_argnames="affine")
-def _find(model: Model, voxels: jax.Array, affine: tuple[tuple[float, ...], ...]) -> Found:
-    if jnp.issubdtype(voxels.dtype, jnp.floating):
-        voxels = voxels.astype(jnp.float32)  # NumPy does not count bfloat16 among the floats
-    image = Image(voxels, np.array(affine), model.unit)  # type: ignore[arg-type]
-    answer = model.search(model.grids(image), image.edges).shifted(work_origin(image))
+    if jnp.issubdtype(jnp.result_type(voxels), jnp.floating):
+        voxels = jnp.asarray(voxels, jnp.float32)  # NumPy does not count bfloat16 among the floats
+    image = Image(voxels, affine, model.unit)  # type: ignore[arg-type]
+    model.check(image)
+    grids = [padded(prepare_on_device(image, plan)) for plan in model.grid_plans]
+    answer = _search(model, grids, image.edges).shifted(work_origin(image))
     return Found(answer.pose, answer.landmarks, answer.confidence)
+
+
+_search = jax.jit(Model.search)
