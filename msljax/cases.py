@@ -10,6 +10,7 @@ import numpy as np
 from msljax.errors import InputError
 from msljax.geometry import Pose
 from msljax.imaging.image import Image, Spacing, Unit
+from msljax.imaging.structures import Structure
 
 DOUBTFUL = "the axes are doubtful; check their direction"
 """What `label` writes into the `note` column of a case whose axes a person should check."""
@@ -29,6 +30,9 @@ class Case:
       frame: which frame of a cine, from 0.
       status: "" for a label, or what detection said. Only "" and "ok" are trained on.
       undirected: the box has no direction, so any naming of its axes is the same box.
+      mask: a label map of the object, as an `Image` or the path of one.
+      mask_values: picks, names and merges the mask's structures, as in "rv=1,lv=2+3". By default,
+        each value but 0 is one.
       columns: the row's other cells, which pass through to the tables written from it.
     """
 
@@ -42,6 +46,8 @@ class Case:
     frame: int | None = None
     status: str = ""
     undirected: bool = False
+    mask: Image | str | os.PathLike[str] | None = None
+    mask_values: str = ""
     columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -94,6 +100,9 @@ class Detection(Case):
       dim: the model's dimension.
       landmark_names: the model's landmarks. With `dim`, they give a table its columns even if
         nothing was found.
+      structures: the model's structures, if it gave a mask or would have. `mask` then holds their
+        values on the image's grid, and its voxels are computed when they are first read.
+      measures: each structure's size, under the names of the table's columns.
     """
 
     confidence: float | None = None
@@ -102,3 +111,5 @@ class Detection(Case):
     unit: Unit = "mm"
     dim: int = 2
     landmark_names: tuple[str, ...] = ()
+    structures: tuple[Structure, ...] = ()
+    measures: Mapping[str, float] = dataclasses.field(default_factory=dict)
