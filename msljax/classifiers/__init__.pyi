@@ -21,3 +21,5 @@ from .sparsity import threshold_sparsity as threshold_sparsity
 from .stumps import Stumps as Stumps
 from .stumps import adaboost as adaboost
 from .tree import Tree as Tree
+from .unet import PointPredictor as PointPredictor
+from .unet import UNet as UNet

@@ -191,29 +191,59 @@ def _interpolate(
     linear: bool,
 ) -> jax.Array:
     """Reads the level at `start` at the voxel positions `origin + axes @ coordinates`."""
+    positions = positions_of(origin, axes, coordinates)
+    values, fractions = neighbours(voxels, start, shape, positions, linear)
+    return blended(values, fractions) / WHITE
+
+
+def positions_of(
+    origin: Float[Array, "... dim"], axes: Float[Array, "... dim dim"], coordinates: Sequence[Array]
+) -> list[Array]:
+    """`origin + axes @ coordinates`, with one array for each axis, which XLA vectorises well."""
+    return [
+        origin[..., axis, None]
+        + sum(axes[..., axis, k, None] * along for k, along in enumerate(coordinates))
+        for axis in range(len(coordinates))
+    ]
+
+
+def neighbours(
+    voxels: Array,
+    start: Int[Array, "..."] | int,
+    shape: Int[Array, "... dim"],
+    positions: Sequence[Array],
+    linear: bool = True,
+) -> tuple[list[jax.Array], list[jax.Array]]:
+    """The voxels around each position, and the fractions by which `blended` weighs them.
+
+    The array of this `shape` begins at `start` in the flat `voxels`. Beyond its edges, it repeats
+    its outermost voxels. Without `linear`, the nearest voxel is the only neighbour.
+    """
     index = jnp.asarray(start)[..., None]
     stride, fractions = jnp.ones_like(index), []
     offsets = [jnp.zeros_like(index)]
-    for axis in reversed(range(len(coordinates))):
-        position = origin[..., axis, None] + sum(
-            axes[..., axis, k, None] * along for k, along in enumerate(coordinates)
-        )
+    for axis in reversed(range(len(positions))):
         # Gathers are unchecked: clip each axis, in a form that sends NaN to the border too.
         last = shape[..., axis, None] - 1
-        position = jnp.where(position > 0, jnp.minimum(position, last), 0)
-        cell = jnp.minimum(jnp.floor(position), last - 1) if linear else jnp.floor(position + 0.5)
-        index = index + cell.astype(jnp.int32) * stride
+        position = jnp.where(positions[axis] > 0, jnp.minimum(positions[axis], last), 0)
         if linear:
-            offsets += [offset + stride for offset in offsets]
+            cell = jnp.minimum(jnp.floor(position), jnp.maximum(last - 1, 0))
+            offsets += [offset + stride * (last > 0) for offset in offsets]
             fractions.append(position - cell)
+        else:
+            cell = jnp.floor(position + 0.5)
+        index = index + cell.astype(jnp.int32) * stride
         stride = stride * shape[..., axis, None]
+    return unfused(voxels, lambda: [gather(voxels, index + step) for step in offsets]), fractions
 
-    values = unfused(voxels, lambda: [gather(voxels, index + offset) for offset in offsets])
+
+def blended(values: Sequence[jax.Array], fractions: Sequence[jax.Array]) -> jax.Array:
+    """The linear interpolation of `neighbours`."""
     values = [value.astype(jnp.float32) for value in values]
     for fraction in fractions:
         pairs = zip(values[::2], values[1::2], strict=True)
         values = [low + (high - low) * fraction for low, high in pairs]
-    return values[0] / WHITE
+    return values[0]
 
 
 def gather(buffer: Array, index: Array) -> jax.Array:

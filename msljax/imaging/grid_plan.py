@@ -84,12 +84,17 @@ def layout_of(image: Image, plan: GridPlan) -> Layout:
     return _layout(plan, image.voxels.shape, tuple(map(tuple, image.affine[:-1, :-1].tolist())))
 
 
+def canonical_order(axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The `signs` and `order` of a `Binning`, for an affine with these axes as columns."""
+    leading = abs(axes).argmax(0)
+    signs = np.sign(axes[leading, range(len(axes))]).astype(int)
+    return signs, np.lexsort([*(axes * signs), leading])
+
+
 @functools.lru_cache(maxsize=1024)  # a cine's frames and a scanner's images share theirs
 def _layout(plan: GridPlan, shape: tuple[int, ...], rows: tuple[tuple[float, ...], ...]) -> Layout:
     axes = np.array(rows)
-    leading = abs(axes).argmax(0)
-    signs = np.sign(axes[leading, range(len(axes))]).astype(int)
-    order = np.lexsort([*(axes * signs), leading])
+    signs, order = canonical_order(axes)
     axes, lengths = (axes * signs)[:, order], np.array(shape)[order]
     spacing = np.linalg.norm(axes, axis=0)
     scale = plan.scale(spacing * lengths)

@@ -36,3 +36,9 @@ from .stage import Stage as Stage
 from .stage import run_stage as run_stage
 from .stage import search as search
 from .stage import sifted as sifted
+from .local import Local as Local
+from .local import LocalStage as LocalStage
+from .local import Patch as Patch
+from .learning.segmentation import MaskSet as MaskSet
+from .learning.segmentation import PatchAugmentation as PatchAugmentation
+from .learning.segmentation import train_segmentation as train_segmentation

@@ -86,8 +86,9 @@ def _at_unit_rate(schedule: Schedule) -> optax.GradientTransformation:
 
     def matrices(params: optax.Params) -> Any:
         def axes(path: Any, leaf: Any) -> Any:
-            is_matrix = path[-1].key == "kernel" and getattr(leaf, "ndim", 0) == 2
-            return optax.contrib.MuonDimensionNumbers() if is_matrix else None
+            if path[-1].key != "kernel" or getattr(leaf, "ndim", 0) not in (2, 4):  # dense or 2D
+                return None
+            return optax.contrib.MuonDimensionNumbers(tuple(range(leaf.ndim - 1)), leaf.ndim - 1)
 
         return jax.tree.map_with_path(axes, params, is_leaf=lambda x: not isinstance(x, dict))
 
