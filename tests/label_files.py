@@ -3,8 +3,11 @@
 import nibabel
 import numpy as np
 import PIL.Image
+import SimpleITK
+from helpers import itk_image
 
 import msljax
+from msljax import Image
 
 
 def nifti(path, voxels, affine=None):
@@ -31,3 +34,13 @@ def refusal_of(folder, **options):
     assert made.cases == []
     (problem,) = made.problems
     return problem
+
+
+def segmentation(path, layers, segments):
+    """Slicer's format, from layers on the last axis and each segment's name, layer and value."""
+    affine = np.diag([1, 2, 3, 1])
+    file = SimpleITK.Compose([itk_image(Image(one, affine)) for one in np.moveaxis(layers, -1, 0)])
+    for number, segment in enumerate(segments):
+        for key, value in zip(("Name", "Layer", "LabelValue"), segment, strict=True):
+            file.SetMetaData(f"Segment{number}_{key}", str(value))
+    SimpleITK.WriteImage(file, path)

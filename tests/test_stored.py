@@ -1,7 +1,5 @@
 """What released versions wrote still opens, with the same answers."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 import tensorstore
@@ -37,7 +35,7 @@ def test_a_stored_table_of_labels_reads_whole():
     assert [case.image.name for case in cases] == ["plain.png", "floats.tif"]
     for case, made in zip(cases, phantoms(2), strict=True):
         assert (case.group, case.spacing, case.columns["Site"]) == ("007", 1.6, "=north, east")
-        assert Path(case.columns["mask"]) == case.image
+        assert case.mask == case.image
         np.testing.assert_allclose(case.pose.corners(), made.pose.corners(), atol=1e-4)
         np.testing.assert_allclose(case.landmarks["apex"], made.landmarks["apex"], atol=1e-5)
 

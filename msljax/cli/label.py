@@ -19,7 +19,8 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_list(
         "mask_values",
         [],
-        "The values, segment names, colours or classes that are the object (all).",
+        "The values, segments, colours or classes that are the object (all). "
+        "rv=1,lv=2+3 also names and merges its structures.",
         options,
     )
     flags.DEFINE_string(

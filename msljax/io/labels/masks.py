@@ -56,30 +56,50 @@ class Mask:
     exif_notice: str = ""
     was_soft: bool = False
 
+    @property
+    def names(self) -> list[str]:
+        """Those of its segments."""
+        return [segment.name for segment in self.segments]
+
     def select(self, wanted: Sequence[str]) -> Image:
         """The voxels with these values or segment names; with none, all but the background."""
         chosen = np.zeros(self.layers[0].shape, bool)
         for layer in () if wanted else self.layers:
             chosen |= layer != self.background
         for word in wanted:
-            named = [s for s in self.segments if s.name.lower() == word.lower()]
-            for segment in named:
+            for segment in self.find(word):
                 chosen |= self.layers[segment.layer] == segment.value
-            for layer in self.layers if word.lstrip("-").isdecimal() and not named else ():
-                chosen |= layer == int(word)
         return Image(chosen, self.affine)
+
+    def find(self, word: str) -> list[Segment]:
+        """The segments of this name, or else this value in each layer."""
+        if named := [s for s in self.segments if s.name.strip().lower() == word.lower()]:
+            return named
+        layers = range(len(self.layers)) if re.fullmatch(r"-?\d+", word) else ()
+        return [Segment(word, layer, int(word)) for layer in layers]
 
     def describe(self) -> str:
         """What could be selected."""
-        values = [segment.name for segment in self.segments] or np.unique(self.layers).tolist()
+        values = self.names or np.unique(self.layers).tolist()
         more = ", …" if len(values) > _MOST_DESCRIBED else ""
         return ", ".join(map(str, values[:_MOST_DESCRIBED])) + more
 
 
-def fills(chosen: Image, image: Image) -> bool:
+def check_background(mask: Mask, chosen: Image, image: Image) -> None:
+    """Refuses a choice of a mask's voxels that looks like its background."""
+    # A volume of one value has no background to mistake; it was cropped to its object.
+    if _fills(chosen, image) and (image.dim == 2 or len(np.unique(mask.layers)) > 1):
+        raise InputError(
+            "the mask fills the image, as if its background were not 0; it holds "
+            f"{mask.describe()}, so name the object's value in `mask_values` (0 for black)"
+        )
+
+
+def _fills(chosen: Image, image: Image) -> bool:
     """Whether the voxels reach all sides and hold most of the border, as a background does."""
     is_whole = chosen.field_of_view.prod() > _WHOLE_IMAGE * image.field_of_view.prod()
-    sides = [chosen.voxels.take(end, axis) for axis in range(chosen.dim) for end in (0, -1)]
+    along = [np.moveaxis(chosen.voxels, axis, 0) for axis in range(chosen.dim)]
+    sides = [voxels[end] != 0 for voxels in along for end in (0, -1)]
     border = np.concatenate([side.ravel() for side in sides])
     return bool(is_whole and all(side.any() for side in sides) and border.mean() > 0.5)
 
@@ -92,14 +112,25 @@ class MaskFile(NamedTuple):
     segments: list[Segment]
     picture: Any  # Pillow's, if the file is in colour or has a palette
 
+    @property
+    def is_layered(self) -> bool:
+        """Whether it is a Slicer segmentation, whose fourth axis holds layers and not frames."""
+        return bool(self.segments) or self.path.name.lower().endswith(".seg.nrrd")
+
     def read(
-        self, image: Image, image_path: Path, frame: int | None, frames: int, *, is_named: bool
+        self,
+        image: Image,
+        image_path: Path | None,
+        frame: int | None,
+        frames: int,
+        *,
+        is_named: bool,
     ) -> Mask:
         """The mask of an image, or of that one of a cine's `frames`.
 
         `is_named` says whether the user names the values that are the object.
         """
-        is_layered = self.segments or self.path.name.lower().endswith(".seg.nrrd")
+        is_layered = self.is_layered
         if frame is not None and (is_layered or self.file.frames == 1):
             raise InputError(ONE_FRAME)
         if not is_layered and self.file.frames != (1 if frame is None else frames):
@@ -121,6 +152,27 @@ class MaskFile(NamedTuple):
         shape = (*layers[0].shape, 1)[: image.dim]
         layers = [one.reshape(shape) for one in layers]
         return Mask(layers, affine, segments, background, notice, was_soft)
+
+
+def mask_from_memory(stored: Image, image: Image, *, is_named: bool) -> Mask:
+    """What `MaskFile.read` gives for a file."""
+    affine, _ = place(stored, None, image, None)
+    voxels = stored.voxels.view(np.uint8) if stored.voxels.dtype == bool else stored.voxels
+    values, was_soft = label_map(voxels, is_named=is_named)
+    return Mask([values.reshape((*values.shape, 1)[: image.dim])], affine, [], was_soft=was_soft)
+
+
+@contextlib.contextmanager
+def naming_errors(where: object) -> Iterator[None]:
+    """Whatever goes wrong inside becomes an `InputError` that begins with the label's name."""
+    try:
+        yield
+    except InputError as error:
+        named = str(error) if str(error).startswith(str(where)) else f"{where}: {error}"
+        raise InputError(named, error.reason) from None
+    except Exception as error:  # parsers and decoders raise all kinds on damaged files
+        message = f"{where}: cannot be read ({type(error).__name__}: {error})"
+        raise InputError(message, "unreadable") from None
 
 
 @contextlib.contextmanager

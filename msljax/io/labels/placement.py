@@ -26,12 +26,18 @@ class Placement(NamedTuple):
     exif_notice: str = ""
 
 
-def place(mask: Image, mask_path: Path, image: Image, image_path: Path) -> Placement:
-    """Lays a mask over the whole image, unless both have a geometry or the mask is a crop of it."""
-    shape, code = image.voxels.shape, exif.orientation(image_path) if image.dim == 2 else 1
+def place(mask: Image, mask_path: Path | None, image: Image, image_path: Path | None) -> Placement:
+    """Lays a mask over the whole image, unless both have a geometry or the mask is a crop of it.
+
+    A path is None for what is in memory.
+    """
+    if mask_path is None and _shares_world(mask, image):
+        return Placement(mask.affine)
+    shape = image.voxels.shape
+    code = exif.orientation(image_path) if mask_path and image_path and image.dim == 2 else 1
     is_placed = _is_placed(mask)
     as_shown = _laid_over(mask, image, shape)
-    if code != 1 and exif.orientation(mask_path) == 1:
+    if code != 1 and mask_path and image_path and exif.orientation(mask_path) == 1:
         turn = exif.shown_from_stored(code, shape)
         if is_placed:
             turn = exif.shown_from_itk(image_path, code, shape)
@@ -46,6 +52,15 @@ def place(mask: Image, mask_path: Path, image: Image, image_path: Path) -> Place
         raise InputError(f"its shape {mask.voxels.shape} does not fit its image's {shape}")
     affine = _by_geometry(mask, mask_path, image, image_path)
     return Placement(affine, exif.AS_STORED if code != 1 else "")
+
+
+def _shares_world(mask: Image, image: Image) -> bool:
+    """Whether a mask in memory was given an affine into its image's world."""
+    has_affine = (mask.affine != np.eye(mask.dim + 1)).any()
+    has_two_planes = mask.plane is not None and image.plane is not None
+    return bool(
+        has_affine and (mask.dim, mask.unit) == (image.dim, image.unit) and not has_two_planes
+    )
 
 
 def _is_placed(image: Image) -> bool:
@@ -70,7 +85,9 @@ def _laid_over(mask: Image, image: Image, shape: tuple[int, ...]) -> np.ndarray 
     return scaling if fits else None
 
 
-def _by_geometry(mask: Image, mask_path: Path, image: Image, image_path: Path) -> np.ndarray:
+def _by_geometry(
+    mask: Image, mask_path: Path | None, image: Image, image_path: Path | None
+) -> np.ndarray:
     """Through the patient's coordinates, as the program that saved the mask took them to be."""
     affine = mask.affine
     if mask.dim == 2:  # one slice of a volume is as thick as a voxel is wide
@@ -82,7 +99,9 @@ def _by_geometry(mask: Image, mask_path: Path, image: Image, image_path: Path) -
     def through(patient_from_world: np.ndarray) -> np.ndarray:
         return np.linalg.solve(patient_from_world, patient_from_mask)[kept]
 
-    guesses = guessed_affines(image_path) if _is_placed(image) else []
+    if mask_path is None:
+        return through(image.patient_from_world)
+    guesses = guessed_affines(image_path) if image_path and _is_placed(image) else []
     if guessed_affines(mask_path):  # its own affine is made up, and fits only one made up alike
         if mask.voxels.shape == image.voxels.shape or not guesses:
             return _voxel_for_voxel(mask, image)
@@ -94,7 +113,8 @@ def _by_geometry(mask: Image, mask_path: Path, image: Image, image_path: Path) -
         return _voxel_for_voxel(mask, image)
 
     # A mask on the very grid of the image's sform or qform was drawn on the image's own voxels.
-    for form in image.patient_from_world, qform_from_world(image, image_path):
+    qform = qform_from_world(image, image_path) if image_path else None
+    for form in image.patient_from_world, qform:
         if form is None or mask.voxels.shape != image.voxels.shape:
             continue
         if np.allclose(through(form), image.affine, rtol=0, atol=_SAME_GRID):

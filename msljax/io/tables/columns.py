@@ -18,6 +18,9 @@ WRITTEN_BY_DETECT = (*RESULT, "crop")
 """These are common words, so a table may also have such columns of the user's own."""
 
 _LANDMARK = re.compile(r"landmark_(.+)_[xyz]")
+_MEASURE = re.compile(
+    r"volume(?:_.+)?_(?:ml|px)|area(?:_.+)?_(?:mm2|px)|perimeter(?:_.+)?_(?:mm|px)"
+)
 
 
 def vector(stem: str, dim: int) -> list[str]:
@@ -35,6 +38,18 @@ def landmark_of(column: str) -> str | None:
     """The landmark that a column belongs to, if any."""
     match = _LANDMARK.fullmatch(column)
     return match[1] if match else None
+
+
+def measures(titles: Sequence[str]) -> list[str]:
+    """The columns in which `detect` has written its measures.
+
+    They stand between the box and `confidence`. A column of the user's own comes after that, so a
+    `volume_ml` that was measured elsewhere is never taken for ours.
+    """
+    if "center_x" not in titles or "confidence" not in titles:
+        return []
+    between = titles[titles.index("center_x") : titles.index("confidence")]
+    return list(filter(_MEASURE.fullmatch, between))
 
 
 def is_path(column: str, cell: str) -> bool:

@@ -125,7 +125,8 @@ class _Layout:
             raise InputError(
                 f"{path}: a {self.dim}D table also needs the columns {', '.join(missing)}"
             )
-        self.numeric = {*columns.SPACING, *(geometry if labels else ())}
+        self.measures = columns.measures(header) if "confidence" in results else []
+        self.numeric = {*columns.SPACING, *(geometry + self.measures if labels else ())}
         ours = {
             *columns.KEY,
             "group",
@@ -134,9 +135,9 @@ class _Layout:
             *(name for name in results if name != "crop" or not labels),
             *columns.box(2),
             *columns.box(3),
+            *columns.MASK,
+            *self.measures,
         }
-        if not labels:
-            ours |= set(columns.MASK)
         self.others = [t for t in header if t and t not in ours and not columns.landmark_of(t)]
 
     def case(self, row: Row) -> Case:
@@ -158,6 +159,8 @@ class _Layout:
         for title in filter(lambda title: columns.is_path(title, row.text(title)), self.others):
             fields["columns"][title] = str(self._path(row.text(title)))
 
+        fields["mask"] = self._path(row.text("mask")) if row.text("mask") else None
+        fields["mask_values"] = row.text("mask_values")
         fields["status"] = row.choice("status", columns.STATUSES)
         fields["undirected"] = row.choice("undirected", _TRUE + _FALSE) in _TRUE
         if fields["status"] not in ("absent", "error"):
@@ -165,6 +168,8 @@ class _Layout:
             fields |= {"pose": self._pose(row), "landmarks": self._landmarks(row)}
         if not self.is_result:
             return Case(**fields)
+        sizes = {title: row.numbers([title]) for title in self.measures}
+        fields["measures"] = {t: float(size[0]) for t, size in sizes.items() if size is not None}
         return Detection(**fields, **_result(row), dim=self.dim, landmark_names=self.landmarks)
 
     def _path(self, text: str) -> Path:

@@ -1,6 +1,7 @@
 """Writing a case table."""
 
 import functools
+import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 from msljax.cases import Case, Detection
 from msljax.errors import InputError
 from msljax.imaging import Image
+from msljax.imaging.structures import measure_names
 from msljax.io.files import PathLike, check_output, replacing, resolved
 from msljax.io.tables import columns
 from msljax.io.tables.sheets import write_sheet
@@ -20,7 +22,7 @@ _DECIMALS = 6
 def write_cases(cases: Iterable[Case], path: PathLike, *, overwrite: bool = False) -> None:
     """Writes cases or detections as a table, with image paths relative to it.
 
-    An image that is only in memory has no path, so its `image` cell is empty.
+    An image or a mask that is only in memory has no path, so its cell is empty.
 
     Raises:
       InputError: the file exists and `overwrite` is false, it cannot be written, or 2D and 3D
@@ -39,7 +41,13 @@ def write_rows(
     before_rename: Callable[[Path], None] | None = None,
 ) -> None:
     """Writes or replaces a table. `rows` is called twice, so they need not be in memory."""
-    titles = dict.fromkeys(title for row in rows() for title in row)
+    layouts = dict.fromkeys(tuple(row) for row in rows())
+    titles = list(dict.fromkeys(itertools.chain(*layouts)))
+    # Measures are known by their place, even where the first rows have none.
+    if measures := [title for layout in layouts for title in columns.measures(layout)]:
+        titles = [title for title in titles if title not in measures]
+        place = min(n for n, title in enumerate(titles) if title in ("unit", "confidence"))
+        titles[place:place] = measures
     if "angle_deg" in titles and "quat_w" in titles:
         raise InputError(f"{path}: 2D and 3D boxes cannot share a table; write two")
     first = [t for t in (*columns.KEY, "group", *columns.SPACING) if t in titles or t == "image"]
@@ -69,14 +77,24 @@ def table_row(case: Case, folder: Path) -> dict[str, str]:
         row |= _numbers(columns.vector(f"landmark_{name}", len(point)), point)
     if case.undirected:
         row["undirected"] = "true"
+    if case.mask is not None and not isinstance(case.mask, Image):
+        row["mask"] = _relative(case.mask, folder)
+    if case.mask_values:
+        row["mask_values"] = case.mask_values
 
+    measures: dict[str, str] = {}
     if isinstance(case, Detection):
+        expected = measure_names(case.structures, case.dim, case.unit)
+        measures = dict.fromkeys(itertools.chain(*expected), "")
+        measures |= _numbers(list(case.measures), np.array(list(case.measures.values())))
+        row |= measures
         confidence = "" if case.confidence is None else f"{case.confidence:.4f}"
         result = case.unit, confidence, case.status, case.reason, case.message
         row |= dict(zip(columns.RESULT, result, strict=True))
     elif case.status:
         row["status"] = case.status
-    own = columns.set_apart(case.columns, [title for title in columns.RESULT if title in row])
+    taken = [*measures, *(title for title in columns.RESULT if title in row)]
+    own = columns.set_apart(case.columns, taken)
     others = {title: str(text) for title, text in own.items() if title not in row}
     for title in filter(lambda title: columns.is_path(title, others[title]), others):
         others[title] = _relative(others[title], folder)

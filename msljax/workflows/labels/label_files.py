@@ -18,7 +18,15 @@ from msljax.imaging.outlines import Outline, outline_of
 from msljax.imaging.slices import Slicing, slicing_of
 from msljax.io.images.reading import images_of, unit_of
 from msljax.io.labels import corners, exif, markups
-from msljax.io.labels.masks import ONE_FRAME, Mask, MaskFile, fills, open_mask
+from msljax.io.labels.mask_values import words_of
+from msljax.io.labels.masks import (
+    ONE_FRAME,
+    Mask,
+    MaskFile,
+    check_background,
+    naming_errors,
+    open_mask,
+)
 
 
 class Label(NamedTuple):
@@ -59,16 +67,16 @@ class _Contents:
 
 
 def read_labels(
-    pairs: Sequence[tuple[Case, list[Path]]], values: list[str], ends: list[str]
+    pairs: Sequence[tuple[Case, list[Path]]], mask_values: str, ends: list[str]
 ) -> list[Label | str]:
     """The label, or else the problem, of each frame of one image. Each file is opened once.
 
     Args:
       pairs: the image's cases in the order of their frames, each with its label files.
-      values: the mask values, segments or classes that are the object; all if there are none.
+      mask_values: the values, segments or classes that are the object; all if it is empty.
       ends: the two landmarks or mask values that the x axis runs between, or none.
     """
-    cases = [case for case, _ in pairs]
+    cases, values = [case for case, _ in pairs], words_of(mask_values)
     first = cases[0]
     if first.spacing is not None and unit_of(dataclasses.replace(first, spacing=None)) != "px":
         cases = [dataclasses.replace(case, spacing=None) for case in cases]
@@ -82,7 +90,7 @@ def read_labels(
                     raise image
                 contents = _read_files(case, image, paths, values, cine_mask, len(cases))
                 where = ", ".join(map(str, paths))
-                results.append(_label(case, image, contents, values, ends, where))
+                results.append(_label(case, image, contents, mask_values, ends, where))
             except InputError as error:
                 results.append(str(error))
     return results
@@ -101,7 +109,7 @@ def _read_files(
     for path in paths:
         name = path.name.lower()
         frame = None if re.search(r"_frame\d+", f"{path.parent.name}/{name}") else case.frame
-        try:
+        with naming_errors(path):
             if frame is not None and name.endswith((*markups.SUFFIXES, *corners.SUFFIXES)):
                 raise InputError(ONE_FRAME)
             if name.endswith(markups.SUFFIXES):
@@ -119,11 +127,6 @@ def _read_files(
                     )
                 notice = contents.masks[path].exif_notice
             contents.exif_notice = contents.exif_notice or notice
-        except InputError as error:
-            named = str(error) if str(error).startswith(str(path)) else f"{path}: {error}"
-            raise InputError(named) from None
-        except Exception as error:  # parsers and decoders raise all kinds on damaged files
-            raise InputError(f"{path}: cannot be read ({type(error).__name__}: {error})") from None
     for found in _hand_made_first(marked, bool(contents.masks) or contents.has_corners):
         contents.boxes += found.boxes
         contents.points += found.points
@@ -149,9 +152,10 @@ def _hand_made_first(marked: list[markups.Markups], has_other_label: bool) -> li
 
 
 def _label(
-    case: Case, image: Image, contents: _Contents, values: list[str], ends: list[str], where: str
+    case: Case, image: Image, contents: _Contents, mask_values: str, ends: list[str], where: str
 ) -> Label:
     boxes, masks, points = contents.boxes, contents.masks, dict(contents.points)
+    values = words_of(mask_values)
     if not boxes and not masks:
         if not contents.has_corners or points:
             raise InputError(f"{where}: a box is needed, and there is none; add an ROI or a mask")
@@ -165,9 +169,10 @@ def _label(
     if len({name.lower() for name in names} - {""}) < len(names):
         raise InputError(f"{where}: each point needs a label of its own, but they are {names}")
 
-    columns, outline, mask = {}, None, next(iter(masks.values()), None)
+    outline, mask = None, next(iter(masks.values()), None)
     if mask:
-        columns = {"mask": str(next(iter(masks))), "mask_values": ",".join(values)}
+        case = dataclasses.replace(case, mask=next(iter(masks)), mask_values=mask_values)
+        values = words_of(mask_values, mask.names)
     if mask and not boxes:
         outline = outline_of(_object(mask, values, image, where))
     aim = None
@@ -182,7 +187,6 @@ def _label(
         landmarks=points,
         status=contents.status,
         undirected=contents.undirected and bool(boxes) and aim is None,
-        columns={name: text for name, text in columns.items() if text},
     )
     lacking = [v for v in values if mask and len(values) > 1 and not mask.select([v]).voxels.any()]
     slicing = slicing_of(image) if image.dim == 3 else None
@@ -192,12 +196,8 @@ def _label(
 
 def _object(mask: Mask, values: list[str], image: Image, where: str) -> Image:
     chosen = _selected(mask, values, where)
-    # A volume of one value has no background to mistake; it was cropped to its object.
-    if fills(chosen, image) and (image.dim == 2 or len(np.unique(mask.layers)) > 1):
-        raise InputError(
-            f"{where}: the mask fills the image, as if its background were not 0; it holds "
-            f"{mask.describe()}, so name the object's value in `mask_values` (0 for black)"
-        )
+    with naming_errors(where):
+        check_background(mask, chosen, image)
     return chosen
 
 

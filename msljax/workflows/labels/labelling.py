@@ -13,6 +13,7 @@ from msljax.errors import InputError
 from msljax.imaging import Spacing
 from msljax.io.files import PathLike
 from msljax.io.images.reading import source_of
+from msljax.io.labels.mask_values import parse_mask_values
 from msljax.io.labels.pairing import pair_up
 from msljax.io.naming import case_stem
 from msljax.progress import Progress
@@ -48,7 +49,7 @@ def label(
     images: PathLike,
     labels: PathLike,
     *,
-    mask_values: Sequence[int | str] = (),
+    mask_values: str | Sequence[int | str] = (),
     group_pattern: str | None = None,
     axes: str = "principal",
     tilt: str = "auto",
@@ -61,7 +62,7 @@ def label(
       images: a folder, searched recursively.
       labels: a folder with the same relative paths, and `_frameN` for a frame of a cine.
       mask_values: the values, segment names, colours or classes that are the object; by default
-        all.
+        all. As text or as a list of its items, "rv=1,lv=2+3" also names and merges structures.
       group_pattern: a regular expression. Its match in the relative path, or its first group, is
         the patient.
       axes: of a mask's box. "principal" axes are made to agree across the set, "world" keeps the
@@ -83,7 +84,10 @@ def label(
         pattern = re.compile(group_pattern) if group_pattern else None
     except re.error as error:
         raise InputError(f"`group_pattern` is no regular expression: {error}") from None
-    pairing, values = pair_up(Path(images), Path(labels)), [str(v).strip() for v in mask_values]
+    items = [mask_values] if isinstance(mask_values, str) else mask_values
+    values = ",".join(str(item).strip() for item in items)
+    parse_mask_values(values)  # a mistake in it is raised once, and not listed for each label
+    pairing = pair_up(Path(images), Path(labels))
 
     results: list[Label | str] = []
     by_image = collections.defaultdict(list)
