@@ -81,9 +81,16 @@ def error_table(summary: Mapping[str, Any]) -> str:
         for n in ("center", "corner", "angle", "size")
     }
     rows |= {f"landmark {name} ({unit})": row for name, row in summary["landmarks"].items()}
+    for name, figures in summary.get("structures", {}).items():
+        titles = {"dice": "Dice", "surface": f"surface ({unit})", "hd95": f"hd95 ({unit})"}
+        rows |= {f"structure {name}: {titles[k]}": figures[k] for k in titles if k in figures}
+        rows |= {f"structure {name}: {title}": row for title, row in figures["measures"].items()}
     width = max(map(len, rows))
     lines = ["error".ljust(width) + "".join(f"{title:>11}" for title in _STATISTICS.values())]
     for name, row in rows.items():
-        lines.append(name.ljust(width) + "".join(f"{row[key]:11.2f}" for key in _STATISTICS))
+        decimals = 3 if name.endswith(": Dice") else 2
+        cells = "".join(f"{row[key]:11.{decimals}f}" for key in _STATISTICS)
+        bias = f"   bias {row['bias_percent']:+.1f}%" if "bias_percent" in row else ""
+        lines.append(name.ljust(width) + cells + bias)
     unanswered = f" ({summary['unanswered']} without an answer)" if summary["unanswered"] else ""
     return "\n".join([*lines, f"misses: {summary['misses']} of {summary['cases']}{unanswered}"])

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from msljax.imaging.image import Image
+
 
 def bounding_window(voxels: np.ndarray, background: int = 0) -> tuple[slice, ...] | None:
     """The smallest slices that hold every voxel besides the background, if there is any."""
@@ -14,3 +16,11 @@ def bounding_window(voxels: np.ndarray, background: int = 0) -> tuple[slice, ...
             return None
         window[axis] = slice(int(used[0]), int(used[-1]) + 1)
     return tuple(window)
+
+
+def windowed(mask: Image, margin: int = 0) -> Image:
+    """A mask cut to its voxels that are not 0, and padded with 0. An empty one keeps one voxel."""
+    window = bounding_window(mask.voxels) or (slice(0, 1),) * mask.dim
+    affine = mask.affine.copy()
+    affine[:-1, -1] = mask.to_world([side.start - margin for side in window])
+    return Image(np.pad(mask.voxels[window], margin), affine, mask.unit, mask.plane)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -63,38 +64,48 @@ def read_label_map(case: Case, image: Image) -> LabelMap:
 
 @contextlib.contextmanager
 def label_map_reader() -> Iterator[LabelMapReader]:
-    """`read_label_map` for one thread. The latest file stays open, so a cine inflates once."""
-    # The files are only closed; thrown into them, the caller's errors would be blamed on a mask.
-    with contextlib.closing(contextlib.ExitStack()) as closing:
-        frames_of = functools.lru_cache(1)(frame_count)
-        latest: dict[Path, MaskFile] = {}
+    """`read_label_map` for many cases, on any threads.
 
-        def read_file(path: Path, case: Case, image: Image, is_named: bool) -> Mask:
-            if path not in latest:
-                latest.clear()
-                closing.close()
-                latest[path] = closing.enter_context(open_mask(path))
-            file, source = latest[path], None if isinstance(case.image, Image) else Path(case.image)
-            frames = file.file.frames
-            frame = case.frame if frames > 1 and not file.is_layered else None
-            if source and frame is not None:
-                frames = frames_of(source, case.series)
-            return file.read(image, source, frame, frames, is_named=is_named)
+    Each thread keeps its latest file open, so a cine whose frames come in a row is inflated once.
+    """
+    frames_of = functools.cache(frame_count)
+    latest: dict[int, tuple[MaskFile, contextlib.ExitStack]] = {}
 
-        def read(case: Case, image: Image) -> LabelMap:
-            if case.mask is None:
-                raise InputError(f"{case.name}: it has no mask; name one in `mask`", "missing")
-            # A detection's mask is a label map, however thin its structures are.
-            is_named = bool(case.mask_values) or isinstance(case, Detection)
-            if isinstance(case.mask, Image):
-                with naming_errors(f"the mask of {case.name}"):
-                    mask = mask_from_memory(case.mask, image, is_named=is_named)
-                    return _label_map(mask, case.mask_values, image)
-            with naming_errors(case.mask):
-                mask = read_file(Path(case.mask), case, image, is_named)
+    def open_file(path: Path) -> MaskFile:
+        thread = threading.get_ident()
+        if thread in latest and latest[thread][0].path != path:
+            latest.pop(thread)[1].close()
+        if thread not in latest:
+            closing = contextlib.ExitStack()
+            latest[thread] = closing.enter_context(open_mask(path)), closing
+        return latest[thread][0]
+
+    def read_file(path: Path, case: Case, image: Image, is_named: bool) -> Mask:
+        file, source = open_file(path), None if isinstance(case.image, Image) else Path(case.image)
+        frames = file.file.frames
+        frame = case.frame if frames > 1 and not file.is_layered else None
+        if source and frame is not None:
+            frames = frames_of(source, case.series)
+        return file.read(image, source, frame, frames, is_named=is_named)
+
+    def read(case: Case, image: Image) -> LabelMap:
+        if case.mask is None:
+            raise InputError(f"{case.name}: it has no mask; name one in `mask`", "missing")
+        # A detection's mask is a label map, however thin its structures are.
+        is_named = bool(case.mask_values) or isinstance(case, Detection)
+        if isinstance(case.mask, Image):
+            with naming_errors(f"the mask of {case.name}"):
+                mask = mask_from_memory(case.mask, image, is_named=is_named)
                 return _label_map(mask, case.mask_values, image)
+        with naming_errors(case.mask):
+            mask = read_file(Path(case.mask), case, image, is_named)
+            return _label_map(mask, case.mask_values, image)
 
+    try:
         yield read
+    finally:
+        for _, closing in latest.values():
+            closing.close()
 
 
 def _label_map(mask: Mask, mask_values: str, image: Image) -> LabelMap:

@@ -52,6 +52,11 @@ def measures(titles: Sequence[str]) -> list[str]:
     return list(filter(_MEASURE.fullmatch, between))
 
 
+def structure_of(measure: str) -> str:
+    """The NAME of `volume_NAME_ml` and the like, which is empty for an only structure."""
+    return "_".join(measure.split("_")[1:-1])
+
+
 def is_path(column: str, cell: str) -> bool:
     """Whether a cell besides the image's names a file. A crop may be an index in a store."""
     return bool(cell) and (column == "mask" or (column == "crop" and cell.endswith(".nii.gz")))

@@ -1,6 +1,7 @@
 """Errors of detections against labels."""
 
 import collections
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from msljax.errors import InputError
 from msljax.geometry import MISS_SHARE, Pose, corner_distance, relabelled_like, rotations, stack
 from msljax.io.files import PathLike
 from msljax.io.images.reading import unit_of
+from msljax.workflows.reporting.mask_errors import Agreement
+from msljax.workflows.reporting.mask_evaluation import MaskComparison, compare_masks
 from msljax.workflows.reporting.matching import matched
 
 
@@ -33,18 +36,30 @@ def evaluate(
     Returns:
       `cases`, `misses` and `unanswered` (counts), `unit`, and the `mean`, `std`, `median` and
       `worst10` (the mean of the worst tenth) of `center`, `corner`, `angle` (degrees), `size` (the
-      mean over the sides) and each entry of `landmarks`.
+      mean over the sides) and each entry of `landmarks`. If the labels have masks and the answers
+      have masks or measures, `structures` holds for each its count of `cases`, the same figures of
+      `dice`, `surface` and `hd95`, and in `measures` those of each absolute error with its
+      `bias_percent`. A mask that cannot be read gives a warning.
 
     Raises:
       InputError: a key is repeated, no key matches, or the dimensions or units differ.
     """
-    return summarise(*matched(truth, found), undirected=undirected)
+    labels, answers = matched(truth, found)
+    summary = summarise(labels, answers, undirected=undirected)
+    comparisons = compare_masks(labels, answers).values()
+    if problems := [one.problem for one in comparisons if one.problem]:
+        warnings.warn(
+            f"masks that cannot be read: {len(problems)}. A true one is left out, and a found one "
+            f"counts as no answer. The first is {problems[0]}",
+            stacklevel=2,
+        )
+    return summary | summarise_masks(comparisons)
 
 
 def summarise(
     truth: Sequence[Case], found: Sequence[Case | None], *, undirected: bool
 ) -> dict[str, Any]:
-    """`evaluate` for labelled cases and their answers in the same order."""
+    """The errors of boxes and landmarks, for labelled cases and their answers in the same order."""
     errors = case_errors(truth, found, undirected)
     units = {unit for case in truth if (unit := unit_of(case))}
     units |= {case.unit for case in found if isinstance(case, Detection)}
@@ -69,6 +84,24 @@ def summarise(
         **{name: _statistics(errors[name]) for name in ("center", "corner", "angle", "size")},
         "landmarks": {name: _statistics(np.array(values)) for name, values in landmarks.items()},
     }
+
+
+def summarise_masks(comparisons: Iterable[MaskComparison]) -> dict[str, Any]:
+    """The entry `structures` of `evaluate`, or no entry if nothing was compared."""
+    comparisons, structures = list(comparisons), {}
+    for name in dict.fromkeys(n for one in comparisons for n in (*one.agreements, *one.measures)):
+        agreements = [one.agreements[name] for one in comparisons if name in one.agreements]
+        measures = [one.measures[name] for one in comparisons if name in one.measures]
+        figures: dict[str, Any] = {"cases": max(len(agreements), len(measures))}
+        for key, values in zip(Agreement._fields, np.transpose(agreements), strict=False):
+            figures[key] = _statistics(values, higher_is_better=key == "dice")
+        figures["measures"] = {}
+        for title in dict.fromkeys(title for own in measures for title in own):
+            true, found = np.transpose([own[title] for own in measures if title in own])
+            bias = {"bias_percent": float(100 * (found / true - 1).mean())}
+            figures["measures"][title] = _statistics(abs(found - true)) | bias
+        structures[name] = figures
+    return {"structures": structures} if structures else {}
 
 
 def case_errors(
@@ -109,7 +142,7 @@ def _box_errors(true: Pose, found: Pose, undirected: bool) -> dict[str, Any]:
     }
 
 
-def _statistics(values: np.ndarray) -> dict[str, float]:
-    worst = np.sort(values)[-max(1, len(values) // 10) :]
+def _statistics(values: np.ndarray, *, higher_is_better: bool = False) -> dict[str, float]:
+    worst = np.sort(values)[:: -1 if higher_is_better else 1][-max(1, len(values) // 10) :]
     figures = values.mean(), values.std(), np.median(values), worst.mean()
     return dict(zip(("mean", "std", "median", "worst10"), map(float, figures), strict=True))

@@ -16,16 +16,20 @@ from matplotlib.figure import Figure
 from msljax.cases import Case, Detection
 from msljax.errors import InputError
 from msljax.imaging import Image
+from msljax.imaging.structures import LabelMap
 from msljax.io.files import PathLike, check_output, write_whole
+from msljax.io.labels.structures import LabelMapReader, label_map_reader
 from msljax.io.naming import case_stem, common_root
 from msljax.io.tables.reader import read_cases
 from msljax.progress import Progress
 from msljax.workflows.image_mapping import map_images
 from msljax.workflows.labels.checks import check_labels
 from msljax.workflows.labels.label_set import usable_labels
-from msljax.workflows.reporting.evaluation import case_errors, summarise
+from msljax.workflows.reporting.evaluation import case_errors, summarise, summarise_masks
+from msljax.workflows.reporting.mask_errors import measure_label_map
+from msljax.workflows.reporting.mask_evaluation import MaskComparison, compare_masks
 from msljax.workflows.reporting.matching import matched
-from msljax.workflows.reporting.views import COLOURS, View, views_of
+from msljax.workflows.reporting.views import COLOURS, View, label_maps_of, views_of
 
 _SIDE = {2: 256, 3: 160}
 _JPEG_QUALITY = 70
@@ -76,17 +80,29 @@ def report(
         ):
             rows[answer or label] |= {"error": round(error, 2), "miss": bool(is_miss)}
             labels[answer or label] = label
+        comparisons = compare_masks(true, found, progress)
+        summary |= summarise_masks(comparisons.values())
+        for case, label in labels.items():
+            if comparison := comparisons.get(label):
+                notes = rows[case]["notes"] + _notes([comparison.problem], [case, label])
+                rows[case] |= _compared(comparison) | {"notes": notes}
     else:
         _check(rows, undirected, progress)
+        _check_masks(rows, progress)
 
     order = sorted(rows, key=lambda case: _urgency(rows[case]))
     drawn = [case for case in order if case.status != "error"][:pictures]
 
-    def draw(number: int, image: Image | InputError) -> dict[str, Any]:
-        return _pictures(image, drawn[number], labels.get(drawn[number]))
+    with label_map_reader() as read_found, label_map_reader() as read_true:
 
-    for case, more in zip(drawn, map_images(draw, drawn, progress, "drawing"), strict=True):
-        rows[case] |= more
+        def read(case: Case, image: Image) -> LabelMap:
+            return (read_found if case in rows else read_true)(case, image)
+
+        def draw(number: int, image: Image | InputError) -> dict[str, Any]:
+            return _pictures(image, drawn[number], labels.get(drawn[number]), read)
+
+        for case, more in zip(drawn, map_images(draw, drawn, progress, "drawing"), strict=True):
+            rows[case] |= more
 
     source = importlib.resources.files(__package__).joinpath("report.html").read_text("utf-8")
     page = jinja2.Template(source, autoescape=True).render(
@@ -107,6 +123,7 @@ def _row(case: Case, root: Path) -> dict[str, Any]:
     if isinstance(case, Detection):
         row["confidence"] = None if case.pose is None else case.confidence
         notes += [case.reason, case.message]
+        row["measures"] = [f"{title} {size:.4g}" for title, size in case.measures.items()]
     if case.pose is not None:
         row["size"] = " × ".join(f"{side:.3g}" for side in case.pose.size)
     elif not case.status:
@@ -132,6 +149,58 @@ def _check(
             row["status"] = "review"
 
 
+def _check_masks(
+    rows: dict[Case, dict[str, Any]], progress: Callable[[Progress], None] | None
+) -> None:
+    """Adds the measures of each label's mask to its row, or else why it cannot be used."""
+    cases = [case for case in rows if case.mask is not None and not isinstance(case, Detection)]
+    with label_map_reader() as read:
+
+        def check(number: int, image: Image | InputError) -> None:
+            row = rows[cases[number]]
+            if isinstance(image, InputError):  # the check of the labels says so
+                return
+            try:
+                label_map = read(cases[number], image)
+            except InputError as error:
+                row |= {
+                    "status": "error",
+                    "notes": row["notes"] + _notes([str(error)], [cases[number]]),
+                }
+                return
+            sizes = zip(label_map.structures, measure_label_map(label_map), strict=True)
+            row["measures"] = [
+                f"{structure.name}: " + ", ".join(f"{t} {size:.4g}" for t, size in own.items())
+                for structure, own in sizes
+            ]
+
+        map_images(check, cases, progress, "reading masks")
+
+
+def _compared(comparison: MaskComparison) -> dict[str, Any]:
+    """A line for each structure, and the lowest Dice to sort by."""
+    agreements, measures, _ = comparison
+    lines = []
+    for name in dict.fromkeys([*agreements, *measures]):
+        facts = [f"Dice {agreements[name].dice:.3f}"] if name in agreements else []
+        for title, (true, found) in measures.get(name, {}).items():
+            facts.append(f"{title} {found:.4g} (true {true:.4g})")
+        lines.append(f"{name}: {', '.join(facts)}")
+    row: dict[str, Any] = {"measures": lines} if lines else {}
+    if agreements:
+        row["dice"] = round(min(one.dice for one in agreements.values()), 4)
+    return row
+
+
+def _notes(problems: Iterable[str], cases: Iterable[Case]) -> list[str]:
+    """Problems with these cases' masks, without the folders, since the page may be passed on."""
+    files = [file for case in cases for file in (case.mask, case.image) if isinstance(file, Path)]
+    notes = [problem for problem in problems if problem]
+    for file in files:
+        notes = [note.replace(str(file), file.name) for note in notes]
+    return notes
+
+
 def _urgency(row: dict[str, Any]) -> tuple[float, ...]:
     confidence = _CORRECTED if row.get("confidence") is None else row["confidence"]
     return (
@@ -144,16 +213,22 @@ def _urgency(row: dict[str, Any]) -> tuple[float, ...]:
     )
 
 
-def _pictures(image: Image | InputError, case: Case, truth: Case | None) -> dict[str, Any]:
+def _pictures(
+    image: Image | InputError, case: Case, truth: Case | None, read: LabelMapReader
+) -> dict[str, Any]:
     is_found = case is not truth and (truth or isinstance(case, Detection))
-    cases = {"found" if is_found else "true": case}
+    cases = {"found" if is_found else "true": case} | ({"true": truth} if truth else {})
     try:
         if isinstance(image, InputError):
             raise image
-        views = views_of(image, cases | ({"true": truth} if truth else {}), _SIDE[image.dim])
+        label_maps, problems = label_maps_of(image, cases, read)
+        views = views_of(image, cases, _SIDE[image.dim], label_maps)
     except InputError as error:
         return {"undrawn": case.without_name(str(error))}
-    return {"views": [_encoded(view) for view in views]}
+    return {
+        "views": [_encoded(view) for view in views],
+        "undrawn": "; ".join(_notes(problems, cases.values())),
+    }
 
 
 def _encoded(view: View) -> dict[str, Any]:
@@ -167,7 +242,12 @@ def _encoded(view: View) -> dict[str, Any]:
         for overlay in view.overlays
     ]
     jpeg = base64.b64encode(file.getvalue()).decode()
-    return {"jpeg": jpeg, "side": len(view.pixels), "name": view.name, "overlays": overlays}
+    outlines = {
+        role: [line.round(1).ravel().tolist() for line in lines]
+        for role, lines in view.outlines.items()
+    }
+    picture = {"jpeg": jpeg, "side": len(view.pixels), "name": view.name}
+    return picture | {"overlays": overlays, "outlines": outlines}
 
 
 def _plots(rows: Iterable[dict[str, Any]], unit: str) -> str:
