@@ -9,6 +9,7 @@ import nibabel
 import PIL.Image
 
 from msljax.cases import Case
+from msljax.imaging import Image
 from msljax.io.files import check_output
 from msljax.io.images.reading import image_of
 from msljax.io.models.folder import save
@@ -50,12 +51,24 @@ def run_demo(
 
 
 def stored(case: Case, stem: Path) -> Case:
-    """Writes a phantom as PNG or NIfTI, and returns the case that names the file."""
+    """Writes a phantom as PNG or NIfTI, and returns the case that names the file.
+
+    Its mask, if it has one, goes under the same name into the folder `labels` beside the image's.
+    """
     image = image_of(case)
+    spacing = float(image.spacing[0]) if image.dim == 2 else case.spacing
+    case = dataclasses.replace(case, image=_written(image, stem), spacing=spacing)
+    if isinstance(case.mask, Image):
+        mask = _written(case.mask, stem.parent.with_name("labels") / stem.name)
+        case = dataclasses.replace(case, mask=mask)
+    return case
+
+
+def _written(image: Image, stem: Path) -> Path:
+    stem.parent.mkdir(exist_ok=True)
     if image.dim == 2:
         PIL.Image.fromarray(image.voxels.T).save(path := stem.with_suffix(".png"))
-        return dataclasses.replace(case, image=path, spacing=float(image.spacing[0]))
-    nibabel.save(
-        nibabel.Nifti1Image(image.voxels, image.affine), path := stem.with_suffix(".nii.gz")
-    )
-    return dataclasses.replace(case, image=path)
+    else:
+        file = nibabel.Nifti1Image(image.voxels, image.affine)
+        nibabel.save(file, path := stem.with_suffix(".nii.gz"))
+    return path

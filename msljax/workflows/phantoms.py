@@ -6,6 +6,8 @@ behind its base an atrium. In 3D the wall is thicker on the +z side.
 Blobs, a bias field and noise complete the picture.
 """
 
+import dataclasses
+
 import numpy as np
 from scipy import ndimage
 
@@ -17,9 +19,18 @@ from msljax.imaging import Image
 _FIELD_OF_VIEW_MM = {2: (240, 208), 3: (192, 176, 168)}
 _SPACING_MM = {2: (1.6, 1.6), 3: (3.2, 3.2, 4.0)}
 _BLOBS = 7
+_CAVITY, _WALL = 1, 2
 
 
-def phantoms(count: int, *, dim: int = 2, seed: int = 0, max_turn_deg: float = 180) -> list[Case]:
+def phantoms(
+    count: int,
+    *,
+    dim: int = 2,
+    seed: int = 0,
+    max_turn_deg: float = 180,
+    masks: bool = False,
+    ejected: float = 0.0,
+) -> list[Case]:
     """Labelled cases with the landmarks `apex`, `base_a` and `base_b`, each its own group.
 
     Args:
@@ -27,16 +38,20 @@ def phantoms(count: int, *, dim: int = 2, seed: int = 0, max_turn_deg: float = 1
       dim: 2 or 3.
       seed: different seeds give different cases.
       max_turn_deg: how far a box may turn from the world axes; 180 is any orientation.
+      masks: give each case a mask, with the cavity as 1 and the wall as 2.
+      ejected: the share of the cavity's volume, or area, that has been ejected. With 0.6, these
+        are the same hearts at end-systole, with a thicker wall and an ejection fraction of 60%.
     """
     if dim not in _SPACING_MM:
         raise InputError(f"phantoms are 2D or 3D, not {dim}D")
-    return [
-        _phantom(np.random.default_rng([seed, index]), dim, max_turn_deg, f"{seed}-{index}")
-        for index in range(count)
-    ]
+    if not 0 <= ejected < 1:
+        raise InputError(f"`ejected=` is a share from 0 to below 1, not {ejected}")
+    cases = (_phantom(seed, index, dim, max_turn_deg, ejected) for index in range(count))
+    return [c if masks else dataclasses.replace(c, mask=None, mask_values="") for c in cases]
 
 
-def _phantom(rng: np.random.Generator, dim: int, max_turn_deg: float, group: str) -> Case:
+def _phantom(seed: int, index: int, dim: int, max_turn_deg: float, ejected: float) -> Case:
+    rng = np.random.default_rng([seed, index])
     view, spacing = np.array(_FIELD_OF_VIEW_MM[dim]), np.array(_SPACING_MM[dim])
     shape = np.rint(view / spacing).astype(int)
     points = (np.indices(shape).reshape(dim, -1).T * spacing).astype(np.float32)
@@ -47,12 +62,16 @@ def _phantom(rng: np.random.Generator, dim: int, max_turn_deg: float, group: str
 
     def paint(
         level: float, center: np.ndarray, radii: np.ndarray, where: np.ndarray, cut: bool = False
-    ) -> None:
-        """A soft-edged ellipsoid in the coordinates `where`, whole or only its +x half."""
+    ) -> np.ndarray:
+        """Paints a soft-edged ellipsoid, whole or only its +x half, and says which voxels it holds.
+
+        Its centre and radii are in the coordinates `where`.
+        """
         offset = where - center.astype(np.float32)
         depth = (1 - np.linalg.norm(offset / radii.astype(np.float32), axis=1)) * radii.min()
         cover = np.clip(0.5 + (np.minimum(depth, offset[:, 0]) if cut else depth) / 2.5, 0, 1)
         values[:] += cover * (level - values)
+        return np.asarray(cover > 0.5)
 
     paint(0.3, view / 2, view * rng.uniform(0.48, 0.58, dim), points)
     for _ in range(_BLOBS):
@@ -69,15 +88,28 @@ def _phantom(rng: np.random.Generator, dim: int, max_turn_deg: float, group: str
     atrium = size[1] * rng.uniform(0.35, 0.5, dim)
     paint(blood * rng.uniform(0.7, 0.9), base - x * (atrium + 1), atrium, local)
     thicker_above = np.eye(3)[2, :dim] * wall / 2
-    paint(muscle, base + thicker_above, cavity + wall, local, cut=True)
-    paint(blood, base, cavity, local, cut=True)
+    # The cavity contracts towards its base, and the outside of the wall follows it halfway.
+    lost = 1 - (1 - ejected) ** (1 / dim)
+    labels = np.zeros(len(points), np.uint8)
+    outside = cavity * (1 - lost / 2) + wall
+    labels[paint(muscle, base + thicker_above, outside, local, cut=True)] = _WALL
+    labels[paint(blood, base, cavity * (1 - lost), local, cut=True)] = _CAVITY
+    pose = Pose(pose.center + pose.rotation @ base * lost, pose.rotation, size * (1 - lost))
 
     bias = ndimage.zoom(rng.normal(0, 0.2, (3,) * dim), shape / 3, order=1)
     voxels = values.reshape(shape) * np.exp(bias) + rng.normal(0, 0.05, shape)
     voxels = (abs(voxels) * rng.uniform(120, 190)).clip(0, 255).astype(np.uint8)
     ends = pose.from_box(np.array([x / 2, -(x + y) / 2, (y - x) / 2]))
     landmarks = dict(zip(("apex", "base_a", "base_b"), np.asarray(ends), strict=True))
-    return Case(Image(voxels, np.diag([*spacing, 1])), pose, landmarks, group=group)
+    affine = np.diag([*spacing, 1])
+    return Case(
+        Image(voxels, affine),
+        pose,
+        landmarks,
+        group=f"{seed}-{index}",
+        mask=Image(labels.reshape(shape), affine),
+        mask_values=f"cavity={_CAVITY},wall={_WALL}",
+    )
 
 
 def _any_rotation(rng: np.random.Generator, dim: int) -> np.ndarray:
