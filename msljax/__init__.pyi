@@ -13,6 +13,7 @@ from .imaging import Image as Image
 from .imaging import crop as crop
 from .imaging import resample as resample
 from .io.images.reading import read_image as read_image
+from .io.images.writing import write_image as write_image
 from .io.models.folder import load as load
 from .io.models.folder import save as save
 from .io.tables.reader import read_cases as read_cases

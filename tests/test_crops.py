@@ -7,7 +7,6 @@ from helpers import itk_image, oblique_affine, random_rotations
 import msljax
 from msljax import Image, InputError, Pose
 from msljax.imaging import work_origin
-from msljax.io.images.nifti import nifti_bytes
 
 
 def scene(rng, dim, size=(14.0, 11, 9)):
@@ -22,9 +21,8 @@ def scene(rng, dim, size=(14.0, 11, 9)):
 @pytest.mark.parametrize("nearest", [False, True])
 def test_a_crop_file_matches_its_source_in_simpleitk(rng, tmp_path, nearest):
     image, pose = scene(rng, 3, size=(60, 11, 9))  # partly outside
-    (path := tmp_path / "crop.nii").write_bytes(
-        nifti_bytes(msljax.crop(image, pose, margin=1.5, nearest=nearest))
-    )
+    cut = msljax.crop(image, pose, margin=1.5, nearest=nearest)
+    msljax.write_image(cut, path := tmp_path / "crop.nii")
     cut, how = sitk.ReadImage(path), sitk.sitkNearestNeighbor if nearest else sitk.sitkLinear
     wanted = sitk.Resample(
         itk_image(image), cut, sitk.Transform(), how, float(image.voxels.min()), sitk.sitkFloat32
@@ -66,7 +64,7 @@ def test_a_mask_of_the_crop_goes_back_onto_the_source(rng, dim, tmp_path):
         image = Image(image.voxels, np.diag([1, 1.7, 1]), plane=np.eye(4)[[2, 0, 1, 3]])
         pose = Pose(work_origin(image), pose.rotation, pose.size)
     cut = msljax.crop(image, pose, shape=30)
-    (path := tmp_path / "crop.nii").write_bytes(nifti_bytes(cut))
+    msljax.write_image(cut, path := tmp_path / "crop.nii")
     nibabel.save(
         nibabel.Nifti1Image(np.ones(nibabel.load(path).shape, np.uint8), nibabel.load(path).affine),
         path,

@@ -14,7 +14,7 @@ from helpers import rows
 import msljax
 from msljax.io.ownership import LEDGER
 from msljax.workflows.cohort import recorder
-from msljax.workflows.cohort.exports import Exports
+from msljax.workflows.cohort.output_options import OutputOptions
 from msljax.workflows.cohort.writers import export_for
 
 pytestmark = [
@@ -103,12 +103,14 @@ def test_only_this_tables_unchanged_markups_are_replaced_or_removed(detect, tmp_
 
 
 def test_markups_carry_a_doubtful_status_and_are_made_in_other_processes(tmp_path):
-    writers = Exports(tmp_path / "c.zarr", tmp_path / "marks", shape=(4,)).writers(2)
+    writers = OutputOptions(
+        crops=tmp_path / "c.zarr", slicer=tmp_path / "marks", crop_shape=(4,)
+    ).writers(2, ())
     image = msljax.Image.from_pixels(np.eye(20), 1.0)
     box = msljax.Pose(np.array([9.0, 8]), np.eye(2), np.array([8.0, 6]))
     found = msljax.Detection(image, box, status="review", reason="cut_off")
     cut, markups = pickle.loads(pickle.dumps(export_for(writers)))(image, found)
-    assert (cut.voxels.shape, b"review (cut_off)" in markups) == ((4, 4), True)
+    assert (cut.image.voxels.shape, b"review (cut_off)" in markups) == ((4, 4), True)
 
 
 @pytest.mark.parametrize("spelled", [str.title, str.upper, str.lower])

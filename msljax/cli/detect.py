@@ -19,6 +19,11 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_string("model", None, "The model folder.", options)
     flags.DEFINE_string("output", None, "The table to write.", options)
     define_spacing(options)
+    flags.DEFINE_string("masks", None, "A folder for a label map of each image.", options)
+    flags.DEFINE_string(
+        "mask_format", None, "nifti, png or seg.nrrd (png for pictures, else nifti).", options
+    )
+    flags.DEFINE_bool("boxes_only", False, "Skip the boundary: no masks or measures.", options)
     flags.DEFINE_string("crops", None, "A folder for upright crops, or a STORE.zarr.", options)
     flags.DEFINE_float("crop_margin", 0.0, "mm on each side of the box (0).", 0, 1e4, options)
     flags.DEFINE_list("crop_spacing", None, "mm per voxel: one number, or one an axis.", options)
@@ -40,24 +45,29 @@ def define(options: flags.FlagValues) -> None:
 def run(arguments: list[str], options: flags.FlagValues) -> int:
     """Writes a row for each image and frame."""
     from msljax.cli import display
-    from msljax.workflows.cohort.exports import Exports
+    from msljax.workflows.cohort.output_options import OutputOptions
     from msljax.workflows.cohort.run import detect_cohort
 
     use_compilation_cache()
     output = Path(options.output)
     check_file_output(output, arguments, overwrite=True)
-    exports = Exports(
-        Path(options.crops) if options.crops else None,
-        Path(options.slicer) if options.slicer else None,
-        options.crop_margin,
-        _numbers(options, "crop_spacing", float),
-        _numbers(options, "crop_shape", int),
+    outputs = OutputOptions(
+        crops=Path(options.crops) if options.crops else None,
+        crop_margin=options.crop_margin,
+        crop_spacing=_numbers(options, "crop_spacing", float),
+        crop_shape=_numbers(options, "crop_shape", int),
+        slicer=Path(options.slicer) if options.slicer else None,
+        masks=Path(options.masks) if options.masks else None,
+        mask_format=options.mask_format,
+        boxes_only=options.boxes_only,
     )
 
     def begin(is_resumed: bool) -> None:
         if options.resume and not is_resumed:
             display.say(f"There is nothing to resume for {output}, so this is a new run.")
-        if not options.scheduler:
+        if (options.workers or 1) > 1:
+            display.say(f"backend: cpu ({options.workers} worker processes)")
+        elif not options.scheduler:
             display.say_backend()
 
     with display.progress_display() as show:
@@ -66,7 +76,7 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
             arguments,
             output,
             spacing=options.spacing,
-            exports=exports,
+            outputs=outputs,
             workers=options.workers,
             scheduler=options.scheduler,
             resume=options.resume,

@@ -33,11 +33,11 @@ def is_table(path: Path) -> bool:
 
 
 def gather_cases(
-    inputs: Iterable[PathLike], leave_out: Path | None = None, *, dim: int = 3
+    inputs: Iterable[PathLike], leave_out: Iterable[Path] = (), *, dim: int = 3
 ) -> list[Case]:
     """An unlabelled case for each image, in order and without repeats.
 
-    Folders are searched as by `images_in`, passing over the folder `leave_out`. If a table names
+    Folders are searched as by `images_in`, passing over the folders `leave_out`. If a table names
     an image too, its row is the one that counts.
 
     Raises:
@@ -46,7 +46,7 @@ def gather_cases(
     search = _Search(dim)
     cases: dict[object, Case] = {}
     rows: set[object] = set()
-    skipped = [leave_out.resolve()] if leave_out else []
+    skipped = [folder.resolve() for folder in leave_out]
     for path in dict.fromkeys(map(Path, inputs)):
         from_table = is_table(path) and not path.is_dir()
         visited = set(skipped)

@@ -5,13 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import nibabel
-import PIL.Image
-
 from msljax.cases import Case
 from msljax.imaging import Image
 from msljax.io.files import check_output
 from msljax.io.images.reading import image_of
+from msljax.io.images.writing import write_image
 from msljax.io.models.folder import save
 from msljax.io.tables.writer import write_cases
 from msljax.progress import Progress
@@ -50,25 +48,17 @@ def run_demo(
     return evaluate(parts["test"], found)
 
 
-def stored(case: Case, stem: Path) -> Case:
+def stored(case: Case, stem: Path, labels: Path | None = None) -> Case:
     """Writes a phantom as PNG or NIfTI, and returns the case that names the file.
 
-    Its mask, if it has one, goes under the same name into the folder `labels` beside the image's.
+    Its mask, if it has one, goes under the same name into the folder `labels`. By default, that
+    is a subfolder of the image's, called `labels`.
     """
     image = image_of(case)
+    name = stem.name + (".png" if image.dim == 2 else ".nii.gz")
+    write_image(image, path := stem.with_name(name), overwrite=True)
     spacing = float(image.spacing[0]) if image.dim == 2 else case.spacing
-    case = dataclasses.replace(case, image=_written(image, stem), spacing=spacing)
-    if isinstance(case.mask, Image):
-        mask = _written(case.mask, stem.parent.with_name("labels") / stem.name)
-        case = dataclasses.replace(case, mask=mask)
-    return case
-
-
-def _written(image: Image, stem: Path) -> Path:
-    stem.parent.mkdir(exist_ok=True)
-    if image.dim == 2:
-        PIL.Image.fromarray(image.voxels.T).save(path := stem.with_suffix(".png"))
-    else:
-        file = nibabel.Nifti1Image(image.voxels, image.affine)
-        nibabel.save(file, path := stem.with_suffix(".nii.gz"))
-    return path
+    if isinstance(mask := case.mask, Image):
+        case = dataclasses.replace(case, mask=(labels or stem.with_name("labels")) / name)
+        write_image(mask, str(case.mask), overwrite=True)
+    return dataclasses.replace(case, image=path, spacing=spacing)

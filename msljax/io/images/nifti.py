@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from msljax.errors import InputError
-from msljax.imaging import Image
 from msljax.io.images.opened import RAS_FROM_LPS, Opened, millimetres
 
 PAIR_SUFFIXES = {".hdr": ".img", ".hdr.gz": ".img.gz"}
@@ -19,7 +18,6 @@ PAIR_SUFFIXES = {".hdr": ".img", ".hdr.gz": ".img.gz"}
 SUFFIXES = (".nii.gz", ".nii", ".mgz", *PAIR_SUFFIXES)
 
 _FORM_TOLERANCE_MM = 0.1
-_MARK = b"msljax"
 
 
 def open_nifti(path: Path) -> Opened:
@@ -96,30 +94,3 @@ class _Cine:
         self._stream.seek(0)
         shutil.copyfileobj(self._stream, copy)
         return copy
-
-
-def nifti_bytes(image: Image) -> bytes:
-    """An uncompressed file. A 2D image is one slice: in the patient, or else in its own world."""
-    import nibabel
-
-    voxels, affine = image.voxels, image.affine
-    if image.dim == 2:
-        voxels, affine = voxels[..., None], np.eye(4)
-        affine[:2, [0, 1, 3]] = image.affine[:2]
-        affine = affine if image.plane is None else image.plane @ affine
-    file = nibabel.Nifti1Image(voxels, affine)
-    file.header["descrip"] = _MARK
-    file.set_qform(affine, "scanner")
-    file.set_sform(affine, "scanner")
-    file.header.set_xyzt_units("mm" if image.unit == "mm" else "unknown")
-    return bytes(file.to_bytes())
-
-
-def is_own_file(path: Path) -> bool:
-    """Whether `nifti_bytes` wrote it, so that a later run may replace it."""
-    import nibabel
-
-    with contextlib.suppress(Exception):  # whatever else it is
-        header: Any = nibabel.load(path).header
-        return bool(header["descrip"] == _MARK)
-    return False

@@ -34,6 +34,15 @@ def orientation(path: Path) -> int:
     return code if code in _REVERSED else 1
 
 
+def tags_with(code: int) -> bytes:
+    """An EXIF block that holds this orientation alone."""
+    import PIL.Image
+
+    tags = PIL.Image.Exif()
+    tags[_ORIENTATION] = code
+    return tags.tobytes()
+
+
 def shown_from_stored(code: int, shown_shape: tuple[int, ...]) -> np.ndarray:
     """The 3 × 3 affine from stored pixel indices to those of the picture as viewers show it."""
     order = [0, 1, 2] if code <= _LAST_UNSWAPPED else [1, 0, 2]

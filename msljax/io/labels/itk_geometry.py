@@ -68,7 +68,7 @@ def qform_from_world(image: Image, path: Path) -> np.ndarray | None:
 
 def is_saved_by_itk(path: Path) -> bool:
     """Whether a mask looks as ITK saves it. nibabel leaves the qform out or copies both forms."""
-    if (header := _nifti_header(path)) is None:
+    if (header := nifti_header(path)) is None:
         return path.name.lower().endswith(itk.SUFFIXES)
     return bool(
         header["qform_code"] and header["sform_code"] <= _SCANNER and _other_qform(path) is None
@@ -77,7 +77,7 @@ def is_saved_by_itk(path: Path) -> bool:
 
 def guessed_affines(path: Path) -> list[np.ndarray]:
     """The affines that ITK, nibabel and the standard make up for NIfTI without forms, or none."""
-    header = _nifti_header(path)
+    header = nifti_header(path)
     if header is None or header["qform_code"] or header["sform_code"]:
         return []
     centred = (
@@ -123,7 +123,8 @@ def _single_region_affine(path: Path) -> np.ndarray | None:
 
 
 @once_per_file
-def _nifti_header(path: Path) -> Any:
+def nifti_header(path: Path) -> Any:
+    """The header as nibabel reads it, or None if the file is not NIfTI."""
     if not path.name.lower().endswith(nifti.SUFFIXES):
         return None
     import nibabel
@@ -134,7 +135,7 @@ def _nifti_header(path: Path) -> Any:
 
 def _other_qform(path: Path) -> np.ndarray | None:
     """The qform in millimetres, if the file is NIfTI and has an sform that differs from it."""
-    header = _nifti_header(path)
+    header = nifti_header(path)
     if header is None or not (header["qform_code"] and header["sform_code"]):
         return None
     try:

@@ -1,7 +1,6 @@
 """Writing a run's rows and other outputs, in an order that a kill cannot spoil."""
 
 import contextlib
-import dataclasses
 import hashlib
 import time
 from collections.abc import Sequence
@@ -37,12 +36,9 @@ class Recorder:
     def add(self, number: int, outcome: Outcome) -> None:
         """Takes a row, with the list that `export_for` made of its box."""
         found = outcome.detection
-        cells: dict[str, str] = {}
         exported = outcome.exported or [None] * len(self.writers)
         for writer, made in zip(self.writers, exported, strict=True):
-            cells |= writer.add(number, found, made)
-        if cells:
-            found = dataclasses.replace(found, columns={**found.columns, **cells})
+            found = writer.add(number, found, made)
         source = "" if found.status == "error" else self._source(number)
         row = table_row(found, self.folder)
         self.journal.record(number, source, row | {"message": with_flags(found.message)})

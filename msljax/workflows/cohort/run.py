@@ -1,4 +1,4 @@
-"""From a cohort's files to its table, crops and markups, in a run that can be resumed."""
+"""From a cohort's files to its table, masks, crops and markups, in a run that can be resumed."""
 
 import collections
 import contextlib
@@ -21,14 +21,16 @@ from msljax.io.models.folder import model_in
 from msljax.io.models.manifest import read_manifest
 from msljax.io.ownership import locked
 from msljax.progress import Progress
-from msljax.workflows.cohort.exports import Exports
+from msljax.workflows.cohort.output_options import OutputOptions
 from msljax.workflows.cohort.recorder import Recorder
 from msljax.workflows.cohort.writers import Run, export_for
+from msljax.workflows.executors import map_ahead
 from msljax.workflows.image_mapping import reading_order
 from msljax.workflows.inference.detection import as_case
 from msljax.workflows.inference.streaming import check_workers, default_workers, stream
 
 _ERRORS_KEPT = 10
+_HEADERS_IN_A_TASK = 16  # a picture needs none read, and would not repay a task of its own
 
 
 class Tally(NamedTuple):
@@ -46,7 +48,7 @@ def detect_cohort(
     output: Path,
     *,
     spacing: Spacing | None = None,
-    exports: Exports = Exports(),  # noqa: B008, it is frozen
+    outputs: OutputOptions = OutputOptions(),  # noqa: B008, it is frozen
     workers: int | None = None,
     scheduler: str | None = None,
     resume: bool = False,
@@ -62,24 +64,27 @@ def detect_cohort(
     """
     check_output(output, overwrite or (resume and journal_path(output).exists()))
     check_workers(workers, scheduler)
-    crops = exports.crops and resolved(exports.crops)
     manifest = read_manifest(model_path)
     model = model_in(model_path, manifest, {})
-    writers = exports.writers(model.dim)
-    given = [as_case(case, spacing) for case in gather_cases(inputs, crops, dim=model.dim)]
-    identity = _identity(manifest["checksum"], given, exports)
+    if outputs.boxes_only:
+        model = model.without_boundary()
+    writers = outputs.writers(model.dim, model.structures)
+    gathered = gather_cases(inputs, outputs.image_folders, dim=model.dim)
+    given = [as_case(case, spacing) for case in gathered]
+    identity = _identity(manifest["checksum"], given, outputs)
     with contextlib.ExitStack() as held:
         journal = held.enter_context(journal_of(output))
         for lock, path in {writer.lock: writer.path for writer in writers}.items():
             held.enter_context(locked(lock, path))
         is_resumed = _is_resumed(journal, identity, output, resume, overwrite)
-        cases = [frame for case in given for frame in frames_of(case)]
+        cases = _frames(given)
         run = Run(
             resolved(output),
             inputs,
             cases,
             model.dim,
             model.unit,
+            model.structures,
             name=journal["run"] if is_resumed else uuid.uuid4().hex,
             earlier=journal["run"],
             # A run that was allowed to replace files keeps that right until it is finished.
@@ -120,13 +125,21 @@ def detect_cohort(
         return Tally(statuses, len(cases) - len(todo), errors, is_written)
 
 
-def _identity(checksum: str, cases: Sequence[Case], exports: Exports) -> dict[str, str]:
+def _frames(cases: Sequence[Case]) -> list[Case]:
+    """A case for each frame. The files' headers are read on several threads."""
+    starts = range(0, len(cases), _HEADERS_IN_A_TASK)
+    tasks = (cases[start : start + _HEADERS_IN_A_TASK] for start in starts)
+    results = map_ahead(lambda task: [frame for case in task for frame in frames_of(case)], tasks)
+    return [frame for frames in results for frame in frames]
+
+
+def _identity(checksum: str, cases: Sequence[Case], outputs: OutputOptions) -> dict[str, str]:
     """What must not change for a run to go on, under the words that a refusal uses."""
     digest = hashlib.sha256()
     for case in cases:
         digest.update(repr((case.key, case.group, case.spacing, dict(case.columns))).encode())
     options = [
-        os.path.realpath(v) if isinstance(v, Path) else v for v in dataclasses.astuple(exports)
+        os.path.realpath(v) if isinstance(v, Path) else v for v in dataclasses.astuple(outputs)
     ]
     return {
         "another model": checksum,
@@ -143,11 +156,11 @@ def _is_resumed(
     if earlier and resume:
         journal.check(identity, str(output))
         if not overwrite and digest_of(output) not in (None, journal["table"], journal["draft"]):
-            raise InputError(f"{output} was edited since; move it away, or add --overwrite")
+            raise InputError(f"{output} was edited since; move it away, or add `overwrite=True`")
         return True
     if earlier and not journal["is_finished"] and next(journal.rows(1), None) and not overwrite:
         raise InputError(
-            f"{output} was begun; go on with --resume, or start again with --overwrite"
+            f"{output} was begun; go on with `resume=True`, or start again with `overwrite=True`"
         )
     check_output(output, overwrite)
     return False

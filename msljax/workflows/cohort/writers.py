@@ -1,7 +1,9 @@
-"""What a run asks of each kind of output beside its table, such as crops or markups."""
+"""What a run asks of each kind of output beside its table, such as crops or masks."""
 
 import dataclasses
 import functools
+import os
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,6 +11,7 @@ from typing import Any, Protocol
 from msljax.cases import Case, Detection
 from msljax.errors import InputError
 from msljax.imaging import Image, Unit
+from msljax.imaging.structures import Structure
 from msljax.io.files import PathLike, resolved
 from msljax.io.naming import common_root, distinct_stems
 from msljax.io.ownership import LEDGER, LOCK, Ledger
@@ -26,6 +29,7 @@ class Run:
       cases: one for each row.
       dim: the model's.
       unit: the model's.
+      structures: the model's. There are none if the run makes no masks.
       name: unique to the run, and kept when it is resumed.
       earlier: the name of the last run for this table, if its journal is still there.
       may_replace: whether outputs that are not empty may be written to.
@@ -36,6 +40,7 @@ class Run:
     cases: Sequence[Case]
     dim: int
     unit: Unit
+    structures: Sequence[Structure]
     name: str
     earlier: str | None
     may_replace: bool
@@ -84,8 +89,8 @@ class Writer(Protocol):
     def has(self, number: int, row: Mapping[str, str]) -> bool:
         """Whether what was written for this row, before the run was resumed, is still there."""
 
-    def add(self, number: int, found: Detection, made: Any) -> dict[str, str]:
-        """Takes what `export` made, or None for a row without a box. Gives cells for the row."""
+    def add(self, number: int, found: Detection, made: Any) -> Detection:
+        """Takes what `export` made, or None without a box. Gives the row, naming its output."""
 
     def commit(self) -> None:
         """Has everything so far on the disk."""
@@ -94,13 +99,34 @@ class Writer(Protocol):
         """Completes the output, just before the table is written."""
 
 
-def export_for(writers: Sequence[Writer]) -> Export | None:
+def export_for(writers: Sequence[Writer]) -> Export:
     """One picklable function that gives a list with the result of each writer's `export`."""
-    return functools.partial(_each, [writer.export for writer in writers]) if writers else None
+    return functools.partial(_each, [writer.export for writer in writers])
 
 
 def _each(exports: Sequence[Export], image: Image, found: Detection) -> list[Any]:
     return [export(image, found) for export in exports]
+
+
+def has_box(row: Mapping[str, str]) -> bool:
+    """Whether a row of the journal has a box, and so should have outputs."""
+    return row["status"] in ("ok", "review")
+
+
+def check_outside_inputs(path: Path, run: Run, what: str) -> None:
+    """Refuses a folder for crops or masks that holds any of the run's images."""
+    folder = path.resolve()
+    if any(Path(image).is_relative_to(folder) for image in {str(c.key[0]) for c in run.cases}):
+        raise InputError(f"{path} holds inputs; put the {what} outside the input folders")
+
+
+def of_another_table(path: Path, table: str | None, column: str) -> InputError:
+    """The refusal to replace files that another table names in this column."""
+    name = os.path.relpath(path.resolve() / table) if table else "another table"
+    return InputError(
+        f"{path} is not empty: it holds the {column}s of {name}, whose `{column}` column would "
+        f"then point at other {column}s; name another place for these, or delete those"
+    )
 
 
 def is_empty(folder: Path) -> bool:
@@ -121,17 +147,16 @@ def output_folder(path: Path) -> Path:
 class FolderWriter:
     """The common part of writers that put a file for each row into a folder."""
 
-    def __init__(self, path: Path, suffix: str, export: Export) -> None:
-        self.path, self.suffix, self.export = path, suffix, export
+    def __init__(self, path: Path, export: Export) -> None:
+        self.path, self.export = path, export
         self.folder = output_folder(path)
         self.lock = self.folder / LOCK
 
     def check(self, run: Run) -> None:
         """Refuses a folder that is in use, and reads which files are whose."""
         if not (run.may_replace or run.is_resumed or is_empty(self.folder)):
-            raise InputError(f"{self.path} is not empty; name another, or use --overwrite")
+            raise InputError(f"{self.path} is not empty; name another, or use `overwrite=True`")
         self.ledger = Ledger(self.folder, run.table)
-        self.names = [stem + self.suffix for stem in run.stems]
 
     def open(self, run: Run) -> None:
         """The folder is there already, since it holds the lock."""
@@ -142,3 +167,36 @@ class FolderWriter:
 
     def finish(self) -> None:
         """Each file is in its place already."""
+
+
+class EditableWriter(FolderWriter):
+    """For files that people draw or correct. Only this table's own, unchanged ones are replaced."""
+
+    def __init__(self, path: Path, what: str, export: Export) -> None:
+        super().__init__(path, export)
+        self.what = what
+        self.kept: list[str] = []
+
+    def update(self, name: str, content: bytes | None) -> bool:
+        """Writes the file, or without content removes it. Says whether it now has that content."""
+        file = self.folder / name
+        # A link is the user's, whether it leads to a file of this table or to nothing at present.
+        if file.is_symlink() or (file.exists() and not self.ledger.is_own(name)):
+            if not file.is_file() or file.read_bytes() != content:
+                self.kept.append(name)
+                return False
+        elif content:
+            self.ledger.write(name, content)
+        else:
+            file.unlink(missing_ok=True)
+        return content is not None
+
+    def finish(self) -> None:
+        """Tells of the files that do not show what was found."""
+        if self.kept:
+            warnings.warn(
+                f"{self.what} that were edited, or not written for this table, are kept as they "
+                f"are: {len(self.kept)}, such as {self.path / self.kept[0]}; "
+                f"to get the new {self.what}, delete them or name another folder",
+                stacklevel=1,
+            )

@@ -14,7 +14,10 @@ from msljax.workflows.inference.detection import detections, failed
 from msljax.workflows.inference.searching import Search, search_for
 
 Export: TypeAlias = Callable[[Image, Detection], Any]
-"""Makes something of a box while its image is in memory. An `InputError` fails that row."""
+"""Makes something of a box while its image is in memory. An `InputError` fails that row.
+
+The mask is for the export to use. It may be as large as the scan, so the outcome leaves it out.
+"""
 
 _HELD_BYTES = 2**28  # a batch is searched early once its images take this much
 
@@ -70,7 +73,9 @@ class Job:
             yield batch
 
     def _exported(self, case: Case, image: Image, found: Detection) -> Outcome:
+        if not (self.export and found.pose):
+            return Outcome(found)
         try:
-            return Outcome(found, self.export(image, found) if self.export and found.pose else None)
+            return Outcome(dataclasses.replace(found, mask=None), self.export(image, found))
         except InputError as error:
             return Outcome(failed(self.model, case, error))
