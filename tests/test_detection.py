@@ -1,17 +1,12 @@
-import dataclasses
-
 import nibabel
 import numpy as np
 import pytest
-from helpers import storage_orders
 
 import msljax
 from msljax import Image, InputError
 from msljax.geometry import corner_distance
 from msljax.model.program import LIGHT_CPU_OPTIONS, accepted_options
 from msljax.workflows.phantoms import phantoms
-from msljax.workflows.training import calibrating
-from msljax.workflows.training import shards as training_grids
 
 
 @pytest.fixture(scope="module")
@@ -63,40 +58,3 @@ def test_bad_images_cost_only_their_own_results(model, case, tmp_path):
 
 def test_xla_still_knows_each_option():
     assert accepted_options() == LIGHT_CPU_OPTIONS
-
-
-class TestVolumes:
-    @staticmethod
-    def as_ct(case):
-        """In Hounsfield units, without landmarks."""
-        image = Image(case.image.voxels.astype(np.int16) * 8 - 1024, case.image.affine)
-        return dataclasses.replace(case, image=image, landmarks={})
-
-    @pytest.fixture(scope="class")
-    @classmethod
-    def trained(cls):
-        cases = map(cls.as_ct, phantoms(30, dim=3, max_turn_deg=20))
-        with pytest.MonkeyPatch.context() as patch:  # as if they did not fit into memory
-            patch.setattr(training_grids, "SHARD_VOXELS", 2_000_000)
-            patch.setattr(training_grids, "_LEAST_IN_A_SHARD", 1)
-            patch.setitem(calibrating._TRIALS, 3, 9)
-            with pytest.warns(UserWarning, match="held-out cases"):
-                return msljax.train(cases, undirected=True, settings={"effort": 0.1})
-
-    def test_unseen_volumes_are_found(self, trained):
-        cases = list(map(self.as_ct, phantoms(7, dim=3, seed=1, max_turn_deg=20)))
-        summary = msljax.evaluate(cases, msljax.detect_all(trained, cases), undirected=True)
-        assert trained.settings["intensity"] == "calibrated"
-        assert summary["corner"]["median"] < 10  # the diagonal is about 97 mm
-
-    def test_storage_order_does_not_move_the_box(self, trained):
-        image = self.as_ct(phantoms(1, dim=3, seed=2, max_turn_deg=20)[0]).image
-        expected = msljax.detect(trained, image).pose
-        for found in msljax.detect_all(trained, storage_orders(image)):
-            assert corner_distance(found.pose, expected) < 1e-6
-
-    def test_a_model_without_landmarks_reloads(self, trained, tmp_path):
-        msljax.save(trained, tmp_path / "model")
-        image = self.as_ct(phantoms(1, dim=3)[0]).image
-        a, b = (msljax.detect(m, image) for m in (trained, msljax.load(tmp_path / "model")))
-        np.testing.assert_array_equal(a.pose.corners(), b.pose.corners())

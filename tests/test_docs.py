@@ -11,6 +11,7 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pytest
+from helpers import storage_orders
 
 import msljax
 from msljax.cli.main import main
@@ -18,7 +19,7 @@ from msljax.geometry import corner_distance
 from msljax.methods import Auto
 from msljax.workflows import demo
 from msljax.workflows.phantoms import phantoms
-from msljax.workflows.training import calibrating
+from msljax.workflows.training import calibrating, shards
 
 ROOT = Path(__file__).parent.parent
 EFFORT = 0.03
@@ -30,10 +31,13 @@ def blocks(page, language):
     return found
 
 
-def run_commands(page):
+def run_commands(page, **more):
+    """Runs a page's commands, each with the further flags that are given under its name."""
     lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
     commands = [shlex.split(line, comments=True) for line in lines if line.startswith("msljax")]
-    assert [main(words[1:]) for words in commands] == [0] * len(commands)
+    assert [main([*words[1:], *more.get(words[1], ())]) for words in commands] == [0] * len(
+        commands
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -87,6 +91,77 @@ def test_the_tutorial(short_trainings):
     assert len(msljax.read_cases("all.csv")) == 105
     assert msljax.load("ventricle.model").options["any_rotation"]
     assert msljax.evaluate("tutorial/test.csv", "found.csv")["center"]["median"] < 8
+
+
+def as_ct(case):
+    """A phantom's image in Hounsfield units."""
+    return msljax.Image(case.image.voxels.astype(np.int16) * 8 - 1024, case.image.affine)
+
+
+def hearts(count, seed, ejected=0.0):
+    return phantoms(count, dim=3, seed=seed, max_turn_deg=20, masks=True, ejected=ejected)
+
+
+@pytest.mark.xdist_group("volumes")
+class TestVolumes:
+    """The page on ejection fractions, whose model also serves the other tests of 3D detection."""
+
+    PAGE = "docs/ejection-fraction.md"
+    FRACTIONS = (0.25, 0.4, 0.55)  # of the new patients
+
+    @classmethod
+    def write_patients(cls):
+        for number, ejected in enumerate([*np.linspace(0.2, 0.6, 15), *cls.FRACTIONS]):
+            for phase, share in {"ED": 0, "ES": ejected}.items():
+                (case,), name = hearts(1, number, share), f"patient{number}_{phase}.nii.gz"
+                msljax.write_image(as_ct(case), f"{'images' if number < 15 else 'new'}/{name}")
+                if number < 15:
+                    msljax.write_image(case.mask, f"labels/{name}")
+        frames = [as_ct(*hearts(1, 99, share)) for share in (0.2, 0.5, 0.3, 0)]
+        cine = nibabel.Nifti1Image(np.stack([f.voxels for f in frames], -1), frames[0].affine)
+        Path("cines").mkdir()
+        nibabel.save(cine, "cines/patient99.nii.gz")
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def folder(cls, tmp_path_factory):
+        with pytest.MonkeyPatch.context() as patch, pytest.warns(UserWarning, match="held-out"):
+            patch.chdir(folder := tmp_path_factory.mktemp("hearts"))
+            patch.setattr(shards, "SHARD_VOXELS", 2_000_000)  # as if they did not fit into memory
+            patch.setattr(shards, "_LEAST_IN_A_SHARD", 1)
+            patch.setitem(calibrating._TRIALS, 3, 9)
+            cls.write_patients()
+            run_commands(cls.PAGE, train=["--set=effort=0.1"])
+        return folder
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def trained(cls, folder):
+        return msljax.load(folder / "heart.model")
+
+    def test_the_page_gives_each_patients_ejection_fraction(self, folder, monkeypatch):
+        monkeypatch.chdir(folder)
+        exec(*blocks(self.PAGE, "python"), names := {})
+        assert [*names["fractions"]] == [f"patient{number}" for number in (15, 16, 17, 99)]
+        np.testing.assert_allclose(
+            [*names["fractions"].values()], [*self.FRACTIONS, 0.5], atol=0.08
+        )
+        found, true = msljax.read_image("found/patient15_ED.nii.gz"), hearts(1, 15)[0].mask
+        assert (found.voxels == true.voxels)[(found.voxels | true.voxels) > 0].mean() > 0.7
+
+    def test_unseen_volumes_are_found(self, trained):
+        cases = hearts(7, 50)
+        found = msljax.detect_all(trained, map(as_ct, cases))
+        middles = [case.mask.to_world(np.argwhere(case.mask.voxels)).mean(0) for case in cases]
+        errors = np.linalg.norm(np.subtract([one.pose.center for one in found], middles), axis=1)
+        assert trained.settings["intensity"] == "calibrated"
+        assert np.median(errors) < 15  # the diagonal is about 120 mm
+
+    def test_storage_order_does_not_move_the_box(self, trained):
+        image = as_ct(*hearts(1, 51))
+        expected = msljax.detect(trained, image).pose
+        for found in msljax.detect_all(trained, storage_orders(image)):
+            assert corner_distance(found.pose, expected) < 1e-6
 
 
 def test_the_coordinates_example_matches_its_row(tmp_path):

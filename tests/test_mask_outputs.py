@@ -84,7 +84,7 @@ def mask_cells(table="found.csv"):
     return [row["mask"] for row in rows(Path(table))]
 
 
-def test_each_box_gets_a_mask_that_the_table_names(detect, monkeypatch):
+def test_each_box_gets_a_mask_that_the_table_names(detect, run, monkeypatch):
     add, carried = recorder.Recorder.add, []
     monkeypatch.setattr(
         recorder.Recorder, "add", lambda *own: carried.append(own[2].detection.mask) or add(*own)
@@ -98,6 +98,7 @@ def test_each_box_gets_a_mask_that_the_table_names(detect, monkeypatch):
         np.testing.assert_array_equal(msljax.read_image(case.mask).voxels, wanted.voxels)
         assert case.mask_values == "cavity=1,wall=300"
     assert set(carried) == {None}
+    assert "masks: in 4 rows" in run("info", "found.csv")[1]
 
 
 def test_measures_need_no_masks_folder_and_go_with_boxes_only(detect):

@@ -108,6 +108,7 @@ def _table(path: Path, undirected: bool) -> Iterator[str]:
     cases = msljax.read_cases(path)
     sizes = np.array([case.pose.size for case in cases if case.pose is not None])
     yield f"table: {len(cases)} rows, {len(sizes)} with a box"
+    yield f"masks: in {sum(case.mask is not None for case in cases)} rows"
     yield f"groups: {len({case.group for case in cases} - {None})}"
     for axis, sides in zip("xyz", sizes.T, strict=False):
         yield f"size_{axis}: {sides.min():.1f} to {sides.max():.1f}, median {np.median(sides):.1f}"
