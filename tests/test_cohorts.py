@@ -274,7 +274,7 @@ def test_batches_are_spread_over_several_devices(model, model_folder, tables, tm
 
 def test_a_cluster_that_loses_a_worker_gives_the_local_outputs(run, words, tmp_path, monkeypatch):
     run(*words("local"))
-    monkeypatch.setitem(streaming._CASES_IN_A_CLUSTER_TASK, 2, 16)
+    monkeypatch.setitem(streaming._CASES_IN_A_DASK_TASK, 2, 16)
     with distributed.LocalCluster(
         n_workers=0, host="127.0.0.1", dashboard_address=None
     ) as scheduler:

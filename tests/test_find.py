@@ -39,6 +39,12 @@ def test_a_grid_is_the_same_in_numpy_and_jax(rng, dim, kind):
     assert prepare_on_device(Image(np.zeros_like(voxels), image.affine), plan).is_blank
 
 
+@pytest.mark.parametrize("window", [None, (-500.0, 1500.0)])
+def test_an_image_without_a_finite_value_is_blank_on_a_device(window):
+    image = Image(np.full((12, 10), np.nan, np.float32), np.eye(3))
+    assert prepare_on_device(image, GridPlan(1.0, window=window)).is_blank
+
+
 def test_find_under_jit_and_vmap_is_detect(model):
     images = [case.image for case in phantoms(6, seed=4, max_turn_deg=40)]
     affine = images[0].affine + np.outer([500, -300, 0], [0, 0, 1])

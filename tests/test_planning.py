@@ -5,7 +5,7 @@ from helpers import random_poses
 from msljax import InputError, Pose
 from msljax.geometry import rotations
 from msljax.methods import Auto, planning
-from msljax.methods.auto.layout import plan_search
+from msljax.methods.auto.search_plan import plan_search
 from msljax.methods.auto.settings import STAGE_NAMES, AutoSettings
 from msljax.methods.fingerprint import ImageStatistics, fingerprint_of
 from msljax.methods.settings import as_text, flattened, overridden

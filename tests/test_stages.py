@@ -12,6 +12,7 @@ from lowering import default_precision_products, lowered
 from msljax import Image, Pose
 from msljax.geometry import corner_distance, ellipse, join_step, overlap, stack
 from msljax.imaging import Grid, GridPlan, prepare, sample, work_origin
+from msljax.model import Detector, Part
 from msljax.stages import (
     Candidates,
     Evaluation,
@@ -219,3 +220,14 @@ def test_the_search_imports_no_training_code():
     modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "msljax.stages.looks" in modules
     assert not modules & {"optax", "scipy.special", "msljax.stages.learning", "msljax.methods"}
+
+
+def test_a_part_warns_of_a_stage_that_does_not_say_what_it_knows_and_limits_only_its_position():
+    start, plan = unit_start(2), GridPlan(1.0)
+    steps = np.array([[0, 0, 0, 0, 0], [0, 0, 0, 2, 2], [2, 0, 0, 0, 0]])  # none, a size, a shift
+    silent = Stage("silent", Steps(steps), Oracle(start.pose[0]), keep=3)
+    detector = Detector(start, (silent,), 0.1, False)
+    with pytest.warns(UserWarning, match=r"silent .* `Stage\.knows`"):
+        part = Part.from_steps(steps[:1], (0,), plan, detector)
+    grid = prepare(Image(np.eye(9), np.eye(3)), plan)
+    assert jax.jit(Part.candidates)(part, grid, start.pose[0], False).valid.sum() == 2

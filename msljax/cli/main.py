@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import gc
 import importlib
 import itertools
 import os
@@ -18,17 +17,17 @@ from absl import flags
 
 import msljax
 from msljax.errors import InputError, with_flags
+from msljax.workflows.startup import collect_garbage_rarely
 
 COMMANDS = ("demo", "label", "train", "detect", "evaluate", "report", "info")
 
 _HELP = {"-h", "-help", "--help", "--helpfull"}
 _FAILED, _INTERRUPTED = 2, 130
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # importing JAX makes many objects and little garbage
 
 
 def launch() -> NoReturn:
     """The `msljax` program: `main` in a process of its own."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    collect_garbage_rarely()
     status = main()
     # Every output is closed by now. Taking JAX's programs apart would add a tenth to a short run.
     with contextlib.suppress(BrokenPipeError):

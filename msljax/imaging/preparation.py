@@ -130,10 +130,17 @@ def _levels(voxels: Array, binning: Binning, background: Any, low: Any, high: An
 
 
 def _own_window(voxels: Array, quantiles: tuple[float, float]) -> tuple[Any, Any]:
+    """The low quantile of all values, and the high quantile of those above it.
+
+    So the amount of background does not move the window's top.
+    """
     values = sorted_samples(voxels)
     low = values[int(quantiles[0] * (len(values) - 1))]
     above = len(values) - values.searchsorted(low, "right")
-    high = values[len(values) - above + (quantiles[1] * (above - 1)).astype(int) - (above == 0)]
+    # The values above `low` are the last ones, and a traced shape forbids slicing them off. With
+    # none, the index steps back into range, and the image's maximum is used instead.
+    rank = (quantiles[1] * (above - 1)).astype(int)
+    high = values[len(values) - above + rank - (above == 0)]
     if isinstance(voxels, np.ndarray):
         return float(low), float(high if above else voxels.max())
     return low, jnp.where(above > 0, high, voxels.max())

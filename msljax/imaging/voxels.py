@@ -12,7 +12,11 @@ _INTENSITY_SAMPLES = 5000
 
 
 def finite(voxels: SameArray) -> SameArray:
-    """Replaces NaN and infinity by a finite neighbour's value, or else by the minimum."""
+    """Replaces NaN and infinity by a finite neighbour's value, or else by the minimum.
+
+    Raises:
+      InputError: no value is finite. Under JAX, which cannot raise, all become -inf and so blank.
+    """
     if voxels.dtype.kind != "f":
         return voxels
     xp = namespace(voxels)
@@ -21,7 +25,8 @@ def finite(voxels: SameArray) -> SameArray:
         return voxels
     if xp is np and not good.any():
         raise InputError("the image holds no finite value", "blank")
-    filled = xp.where(good, voxels, voxels.min(where=good, initial=np.inf))
+    lowest = xp.where(good.any(), voxels.min(where=good, initial=np.inf), -np.inf)
+    filled = xp.where(good, voxels, lowest)
     for axis in range(voxels.ndim):
         values, known = filled.swapaxes(0, axis), good.swapaxes(0, axis)
         later = xp.where(known[:-1] & ~known[1:], values[:-1], values[1:])

@@ -19,16 +19,16 @@ class Detector:
       stages: the search.
       cluster_radius: see `msljax.stages.cluster`.
       undirected: see `msljax.stages.cluster`.
-      places: the landmarks' usual places in the box frame, where no stage finds them.
+      box_landmarks: the landmarks' mean positions in the box frame, where no stage finds them.
       looks: the most searches in an image; see `msljax.stages.search_until_sure`.
-      sure_score: the same.
+      sure_score: no further search is made once the best box scores this much.
     """
 
     start: Candidates
     stages: tuple[Stage, ...]
     cluster_radius: float = struct.field(pytree_node=False)
     undirected: bool = struct.field(pytree_node=False)
-    places: Float[Array, "landmarks dim"] | None = None
+    box_landmarks: Float[Array, "landmarks dim"] | None = None
     looks: int = struct.field(pytree_node=False, default=1)
     sure_score: float = struct.field(pytree_node=False, default=0.0)
 
@@ -42,9 +42,9 @@ class Detector:
             found = search(self.stages, grid, self.start)[-1]
         else:
             found = search_until_sure(self.stages, grid, self.start, self.looks, self.sure_score)
-        if self.places is None:
+        if self.box_landmarks is None:
             return found
-        return dataclasses.replace(found, landmarks=found.pose.from_box(self.places))
+        return dataclasses.replace(found, landmarks=found.pose.from_box(self.box_landmarks))
 
     def answer(self, candidates: Candidates, around: Int[Array, ""] | None = None) -> Candidates:
         """Their clustering, around the one with the most support or the one of this number."""

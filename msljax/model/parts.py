@@ -1,6 +1,7 @@
 """Detecting with parts (2009 paper, section 6): rank the boxes, then search near the best."""
 
 import dataclasses
+import warnings
 from collections.abc import Sequence
 
 import jax
@@ -45,6 +46,12 @@ class Part:
         """Builds a part from its detector and the steps from each training box to the part's
         box.
         """
+        if undeclared := [stage.name for stage in detector.stages if not stage.knows]:
+            warnings.warn(
+                f"the stages {', '.join(undeclared)} do not say what they estimate, so a part may "
+                "be found at any angle or size; set `Stage.knows`",
+                stacklevel=2,
+            )
         dim = detector.start.pose.dim
         margins = join_step(dim, *_MARGINS)
         limits = np.stack([steps.min(0) - margins, steps.max(0) + margins])
@@ -54,9 +61,10 @@ class Part:
         """The part's candidates within its limits from `box`, or anywhere if `is_free`."""
         limits = self.limits + jnp.where(is_free, jnp.array([[-jnp.inf], [jnp.inf]]), 0)
         counts = {"position": box.dim, "orientation": box.dim + rotations.freedom(box.dim)}
-        stages = []
+        stages, known = [], box.dim
         for stage in self.detector.stages:
-            known = counts.get(stage.knows, parameter_count(box.dim))
+            if stage.knows:
+                known = counts.get(stage.knows, parameter_count(box.dim))
             sieves = tuple(
                 dataclasses.replace(s, evaluator=_Limited(s.evaluator, box, limits[:, :known]))
                 for s in stage.sieves

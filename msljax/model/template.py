@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from msljax.stages import TrainingSet
 
 _SIDE = {2: 16, 3: 8}
-_REACH, _AROUND = 0.47, 1.7  # of the pattern in box sides, and of a wider one against that
+_REACH = 0.47  # from the box's centre to the pattern's edge, in box sides, so just inside the box
+_AROUND = 1.7  # the pattern is enlarged by this factor to sample the box's surroundings too
 _FLAT = 0.01  # of the intensity range
 
 
@@ -35,14 +36,15 @@ class Template:
     Attributes:
       features: reads the pattern.
       points: a regular pattern inside the box, where nothing remains of an object that is cut away.
-      shades: the mean of the boxes' standardised intensities, scaled to length 1.
-      edges: the same for the differences between neighbouring samples.
+      intensities: the mean of the boxes' standardised intensities, scaled to length 1.
+      gradients: the mean of the standardised differences between neighbouring samples, scaled
+        to length 1.
     """
 
     features: Intensities = struct.field(pytree_node=False)
     points: Float[Array, "*lattice dim"]
-    shades: Float[Array, " points"]
-    edges: Float[Array, " pairs"]
+    intensities: Float[Array, " points"]
+    gradients: Float[Array, " pairs"]
 
     @classmethod
     def of(cls, data: "TrainingSet", plan: GridPlan) -> "Template":
@@ -62,10 +64,11 @@ class Template:
         for axes in flips:
             samples = np.concatenate([samples, np.flip(samples, tuple(axis + 1 for axis in axes))])
         means = [
-            _unit(part)[0].mean(0) for part in (samples.reshape(len(samples), -1), _edges(samples))
+            _unit(part)[0].mean(0)
+            for part in (samples.reshape(len(samples), -1), _gradients(samples))
         ]
-        shades, edges = (mean / (np.linalg.norm(mean) + 1e-9) for mean in means)
-        return cls(features, points.reshape(*shape, dim), shades, edges)
+        intensities, gradients = (mean / (np.linalg.norm(mean) + 1e-9) for mean in means)
+        return cls(features, points.reshape(*shape, dim), intensities, gradients)
 
     def compare(self, grid: Grid, pose: Pose) -> list[Array]:
         """The correlation of the box's intensities and of its gradients with the template's.
@@ -74,10 +77,10 @@ class Template:
         """
         points = self.points.reshape(-1, pose.dim)
         samples = self.features(grid, pose, jnp.concatenate([points, _AROUND * points]))
-        edges, strength = _unit(_edges(samples.reshape(2, *self.points.shape[:-1])))
+        gradients, strength = _unit(_gradients(samples.reshape(2, *self.points.shape[:-1])))
         correlations = (
-            (_unit(samples[: len(points)])[0] * self.shades).sum(),
-            (edges[0] * self.edges).sum(),
+            (_unit(samples[: len(points)])[0] * self.intensities).sum(),
+            (gradients[0] * self.gradients).sum(),
         )
         return [*correlations, jnp.log(strength[0, 0] / strength[1, 0])]
 
@@ -99,7 +102,7 @@ def confidence_features(
     return jnp.stack(features)
 
 
-def _edges(lattices: Float[Array, "count *lattice"]) -> Float[Array, "count pairs"]:
+def _gradients(lattices: Float[Array, "count *lattice"]) -> Float[Array, "count pairs"]:
     xp = namespace(lattices)
     steps = [xp.diff(lattices, axis=axis) for axis in range(1, lattices.ndim)]
     return xp.concatenate([step.reshape(len(step), -1) for step in steps], 1)

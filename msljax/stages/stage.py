@@ -41,7 +41,8 @@ class Stage:
       chunk: how many hypotheses are evaluated at once.
       sieves: a cascade of cheap classifiers that hypotheses must pass to reach `evaluator`.
       knows: how much of the pose its survivors estimate. Their other parameters are only
-        placeholders, so a search near a given box leaves those unconstrained.
+        placeholders, so a search near a given box leaves those unconstrained. A stage that does
+        not say is trusted only with what the stage before it knew, or with the position.
     """
 
     name: str = struct.field(pytree_node=False)
@@ -54,7 +55,7 @@ class Stage:
     inherit: float = struct.field(pytree_node=False, default=0.0)
     chunk: int = struct.field(pytree_node=False, default=1024)
     sieves: tuple[Sieve, ...] = ()
-    knows: Known = struct.field(pytree_node=False, default="position")
+    knows: Known | None = struct.field(pytree_node=False, default=None)
 
 
 def search(stages: Sequence[Stage], grid: Grid, start: Candidates) -> tuple[Candidates, ...]:

@@ -32,7 +32,9 @@ SCHEMA: dict[str, Record] = {
     ),
     "Candidates": _record(stages.Candidates, "pose landmarks score history"),
     "Detector": _record(
-        model.Detector, "start stages cluster_radius undirected places looks sure_score"
+        model.Detector,
+        "start stages cluster_radius undirected looks sure_score",
+        places="box_landmarks",
     ),
     "FullSpace": _record(stages.FullSpace, "positions rotations sizes"),
     "GridPlan": _record(
@@ -64,7 +66,7 @@ SCHEMA: dict[str, Record] = {
     ),
     "Steerable": _record(features.Steerable, "point level kind direction"),
     "Steps": _record(stages.Steps, "steps"),
-    "Template": _record(model.Template, "features points shades edges"),
+    "Template": _record(model.Template, "features points", shades="intensities", edges="gradients"),
     "Tree": _record(classifiers.Tree, "threshold weight bias share children softness"),
 }
 """The records by their tags. Loading a model constructs no other class."""

@@ -10,7 +10,7 @@ import jax
 from msljax.errors import InputError
 from msljax.imaging import GridPlan
 from msljax.methods import planning
-from msljax.methods.auto.layout import NetworkPlan, plan_search
+from msljax.methods.auto.search_plan import NetworkPlan, plan_search
 from msljax.methods.auto.settings import STAGE_NAMES, AutoSettings, default_settings
 from msljax.methods.fingerprint import Fingerprint
 from msljax.model.detector import Detector

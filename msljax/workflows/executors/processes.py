@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -65,7 +66,10 @@ class Processes(Threads[T, R]):
             with contextlib.suppress(WorkerLostError):
                 _ask(worker, self._pickled_function)
                 return worker
-        raise InputError("worker processes die as they start; give `workers=1` to do without them")
+        raise InputError(
+            "worker processes die as they start, perhaps for lack of memory; "
+            "ask for fewer with `workers=`, or give `workers=1` to do without them"
+        )
 
 
 def _new_worker() -> subprocess.Popen[bytes]:
@@ -78,7 +82,7 @@ def _new_worker() -> subprocess.Popen[bytes]:
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
     }
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", "msljax.workflows.executors.worker"],
+        [sys.executable, "-P", Path(__file__).with_name("worker.py")],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=os.environ | environment,

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import contextlib
-import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Generic
 
@@ -12,8 +11,10 @@ _MOST_THREADS = 8  # each may hold a whole scan
 
 
 def usable_cores() -> int:
-    """The cores that this process may use, which under SLURM are fewer than the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, given its affinity and a container's CPU quota."""
+    import loky  # a run on one file does not ask, and so starts sooner
+
+    return int(loky.cpu_count())
 
 
 class Threads(Generic[T, R]):

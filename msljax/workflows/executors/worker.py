@@ -1,6 +1,8 @@
-"""The program of a worker process. It reads a function, then tasks, and writes their results."""
+"""The program of a worker process. It reads a function, then tasks, and writes their results.
 
-import gc
+It is run by its path, since its package imports JAX, which must come after the set-up in `main`.
+"""
+
 import os
 import pickle
 import queue
@@ -8,12 +10,12 @@ import sys
 import threading
 import traceback
 
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # importing JAX makes many objects and little garbage
+from msljax.workflows.startup import collect_garbage_rarely
 
 
 def main() -> None:
     """Serves the parent until it closes the pipe or dies."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    collect_garbage_rarely()
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a library prints is no reply
     messages: queue.SimpleQueue[bytes] = queue.SimpleQueue()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,6 +18,7 @@ Export: TypeAlias = Callable[[Image, Detection], Any]
 """Makes something of a box while its image is in memory. An `InputError` fails that row."""
 
 _HELD_BYTES = 2**28  # a batch is searched early once its images take this much
+_SEARCH_LOCK = threading.Lock()
 
 
 class Outcome(NamedTuple):
@@ -40,10 +42,19 @@ class Job:
     count: float
     export: Export | None = None
 
-    @functools.cached_property
+    @property
     def search(self) -> Search:
-        """It suits the devices of the process that first asks for it."""
+        """The one search that this process's threads share. It suits this process's devices."""
+        with _SEARCH_LOCK:  # `cached_property` has no lock of its own since Python 3.12
+            return self._search
+
+    @functools.cached_property
+    def _search(self) -> Search:
         return search_for(self.model, self.count)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves out the search, since Dask copies a job from one running worker to another."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def __call__(self, cases: Sequence[Case]) -> list[Outcome]:
         """An outcome for each case. The frames of one file share one opening of it."""

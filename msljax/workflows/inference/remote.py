@@ -3,13 +3,13 @@
 import dataclasses
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from msljax.cases import Case
 from msljax.imaging import Image
 from msljax.io.files import PathLike
-from msljax.workflows.executors import Executor
+from msljax.workflows.executors import Executor, Recorded, recorded_warnings
 from msljax.workflows.inference.job import Outcome
 
 
@@ -17,16 +17,17 @@ class Reply(NamedTuple):
     """A task's outcomes, without the images that the sender has, and its warnings."""
 
     outcomes: list[Outcome]
-    warnings: list[str]
+    warnings: list[Recorded]
 
 
-def reply_of(work: Iterable[Outcome]) -> Reply:
-    """Runs the work in a worker."""
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+def reply_of(job: Callable[[list[Case]], list[Outcome]], task: list[Case]) -> Reply:
+    """Runs a task in a worker, which keeps the same job for all its tasks."""
+    with recorded_warnings() as recorded:
         outcomes = [
-            _with_image(one, "") if isinstance(one.detection.image, Image) else one for one in work
+            _with_image(one, "") if isinstance(one.detection.image, Image) else one
+            for one in job(task)
         ]
-    return Reply(outcomes, [str(one.message) for one in caught if one.category is UserWarning])
+    return Reply(outcomes, recorded)
 
 
 class Remote:
@@ -47,9 +48,9 @@ class Remote:
         reply = self._executor.submit(sent)
 
         def result() -> list[Outcome]:
-            outcomes, messages = reply()
-            for message in messages:
-                warnings.warn(message, stacklevel=1)
+            outcomes, recorded = reply()
+            for message, category in recorded:
+                warnings.warn(message, category, stacklevel=1)
             return [_with_image(one, case.image) for one, case in zip(outcomes, task, strict=True)]
 
         return result

@@ -18,6 +18,7 @@ from msljax.model import Answer, Model
 _GROUP = {2: 16, 3: 1}  # doing each step for several small images keeps its code and data in cache
 _BATCH = {2: 256, 3: 32}  # on each device; not tuned on any card
 _HEAVY_SHARE = 1 / 16  # of that, for a search that is a large batch in itself
+_LEAST_FILL = 1 / 4  # a batch costs the same however few images it holds
 _FEW_IMAGES = 200  # fewer do not repay compiling for a batch
 _USUAL_LAYOUT = 8  # images of one shape and binning, after which compiling for them will pay
 
@@ -33,6 +34,7 @@ class Search:
 
     def __init__(self, model: Model) -> None:
         self.model, self.size = model, _GROUP[model.dim]
+        self._program = model.program  # read before threads can race to build one each
 
     def __call__(self, images: Sequence[Image]) -> list[Answer | InputError]:
         """Each image's answer in world coordinates, or the reason why it has none."""
@@ -54,7 +56,7 @@ class Search:
         return self.model.grids(image)
 
     def _answers(self, grids: list[list[Grid]], edges: list[np.ndarray]) -> list[Answer]:
-        return list(map(self.model.program, grids, edges))
+        return list(map(self._program, grids, edges))
 
 
 class BatchSearch(Search):
@@ -64,8 +66,9 @@ class BatchSearch(Search):
     """
 
     def __init__(self, model: Model) -> None:
+        super().__init__(model)
         each = _BATCH[model.dim] * (1 if model.program.is_light else _HEAVY_SHARE)
-        self.model, self.size = model, math.ceil(each) * jax.local_device_count()
+        self.size = math.ceil(each) * jax.local_device_count()
         self._layouts: collections.Counter[object] = collections.Counter()
 
     def _grids(self, image: Image) -> list[Grid]:
@@ -81,7 +84,9 @@ class BatchSearch(Search):
         return model.grids(image)
 
     def _answers(self, grids: list[list[Grid]], edges: list[np.ndarray]) -> list[Answer]:
-        return self.model.program.batch(grids, edges, self.size)
+        if len(grids) < _LEAST_FILL * self.size:
+            return super()._answers(grids, edges)
+        return self._program.batch(grids, edges, self.size)
 
 
 def search_for(model: Model, count: float) -> Search:

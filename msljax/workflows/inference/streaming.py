@@ -26,6 +26,7 @@ from msljax.workflows.executors import (
     Processes,
     Threads,
     WorkerLostError,
+    map_ahead,
     submitted_ahead,
     usable_cores,
 )
@@ -36,11 +37,15 @@ from msljax.workflows.inference.remote import Remote, Reply, reply_of
 # Each table is by the model's dimension.
 _CASES_FOR_A_WORKER = {2: 2000, 3: 250}  # fewer do not repay starting a process and compiling in it
 _CASES_IN_A_PROCESS_TASK = {2: 128, 3: 4}
-_CASES_IN_A_CLUSTER_TASK = {2: 256, 3: 8}
+_CASES_IN_A_DASK_TASK = {2: 256, 3: 32}  # a batch, in case the worker has an accelerator
 # Each task inflates a compressed cine up to its own frames, so a cine is divided only if it is
 # longer than this. The limit bounds the crops that a task holds.
 _LONGEST_CINE = {2: 4096, 3: 128}
 _ATTEMPTS = 2  # at a file on its own; one death may be chance
+_KILLS_WORKERS = (
+    "it brought down every worker that read it; if they ran out of memory, "
+    "give them more, or run fewer with `workers=`"
+)
 
 
 def detect_all(
@@ -111,13 +116,16 @@ def check_workers(workers: int | None, scheduler: str | None) -> None:
     if workers is not None and (not isinstance(workers, int) or workers < 1):
         raise InputError(f"`workers=` is a whole number from 1, not {workers!r}")
     if workers and scheduler:
-        raise InputError("give `workers=` or `scheduler=`, since a cluster has its own workers")
+        raise InputError("give `workers=` or `scheduler=`, since Dask has its own workers")
 
 
 def default_workers(dim: int, count: float) -> int | None:
     """As many processes as this many files repay, or None where threads do better."""
-    workers = int(min(usable_cores(), count / _CASES_FOR_A_WORKER[dim]))
-    return workers if workers > 1 and jax.default_backend() == "cpu" else None
+    repaid = count / _CASES_FOR_A_WORKER[dim]
+    if repaid < 2 or jax.default_backend() != "cpu":
+        return None
+    workers = int(min(usable_cores(), repaid))
+    return workers if workers > 1 else None
 
 
 def stream(
@@ -133,15 +141,15 @@ def stream(
     job = Job(model, count, export)
     executor: Executor[list[Case], list[Outcome]]
     if scheduler:
-        cluster = DaskCluster(functools.partial(_in_worker, job, None), scheduler)
-        executor = Remote(cluster, with_absolute_paths=True)
-        size = _CASES_IN_A_CLUSTER_TASK[model.dim]
+        dask_workers = DaskCluster(functools.partial(_reply_from_threads, job), scheduler)
+        executor = Remote(dask_workers, with_absolute_paths=True)
+        size = math.ceil(min(_CASES_IN_A_DASK_TASK[model.dim], count / executor.capacity()))
     elif workers and workers > 1:
-        executor = Remote(Processes(functools.partial(_in_worker, job, 1), workers))
+        executor = Remote(Processes(functools.partial(reply_of, job), workers))
         size = math.ceil(min(_CASES_IN_A_PROCESS_TASK[model.dim], count / workers))
     else:
-        executor = Threads(job, workers)
         size = job.search.size
+        executor = Threads(job, 1 if count <= size else workers)
 
     def recovered(task: list[Case], attempts: int = _ATTEMPTS) -> list[Outcome]:
         """Runs each file of a lost task alone, so that one which kills workers costs no other."""
@@ -150,7 +158,7 @@ def stream(
             try:
                 outcomes += result()
             except WorkerLostError:
-                error = InputError("it brought down every worker that read it", "unreadable")
+                error = InputError(_KILLS_WORKERS, "unreadable")
                 lost = [Outcome(failed(model, case, error)) for case in file]
                 outcomes += recovered(file, attempts - 1) if attempts > 1 else lost
         return outcomes
@@ -177,5 +185,11 @@ def _tasks(cases: Iterable[Case], size: int, dim: int) -> Iterator[list[Case]]:
         yield task
 
 
-def _in_worker(job: Job, threads: int | None, task: list[Case]) -> Reply:
-    return reply_of(stream(job.model, task, job.count, export=job.export, workers=threads))
+def _reply_from_threads(job: Job, task: list[Case]) -> Reply:
+    """Spreads a task over the cores of a Dask worker, which may have a whole node."""
+    parts = _tasks(task, job.search.size, job.model.dim)
+    reply = Reply([], [])
+    for outcomes, warnings in map_ahead(functools.partial(reply_of, job), parts):
+        reply.outcomes.extend(outcomes)
+        reply.warnings.extend(warnings)
+    return reply

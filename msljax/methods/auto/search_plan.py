@@ -1,4 +1,4 @@
-"""The untrained stages of `auto`, laid out from the fingerprint and the settings."""
+"""The untrained stages of `auto`, planned from the fingerprint and the settings."""
 
 import dataclasses
 import math
