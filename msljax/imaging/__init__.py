@@ -6,6 +6,7 @@ from msljax.imaging.grid_plan import GridPlan
 from msljax.imaging.image import Image, Spacing, Unit
 from msljax.imaging.preparation import prepare, work_origin
 from msljax.imaging.raster import RasterPlan, rasterised
+from msljax.imaging.structures import Structure
 
 __all__ = [
     "Grid",
@@ -13,6 +14,7 @@ __all__ = [
     "Image",
     "RasterPlan",
     "Spacing",
+    "Structure",
     "Unit",
     "concatenate",
     "crop",

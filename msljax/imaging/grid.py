@@ -147,6 +147,14 @@ def padded(grid: Grid, like: Sequence[Grid] = ()) -> Grid:
     return Grid(filled(grid.voxels), *tables, gradients, integrals, grid.content)
 
 
+def alike(grids: Sequence[Grid]) -> list[Grid]:
+    """Grids from the host and from a device, `padded` so that they can be stacked."""
+    longest = [max(grids, key=lambda grid: grid.voxels.size)]
+    if grids[0].integrals:
+        longest.append(max(grids, key=lambda grid: grid.integrals.voxels.size))  # type: ignore[union-attr]
+    return [dataclasses.replace(padded(grid, longest), content=grid.bounds) for grid in grids]
+
+
 def sample(
     grid: Grid,
     poses: Pose,

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, Real
 
+from msljax.errors import InputError
 from msljax.geometry import Array, Pose
 from msljax.geometry.arrays import matmul
 from msljax.imaging.grid import blended, neighbours, positions_of, unfused
@@ -21,6 +22,7 @@ from msljax.imaging.grid_plan import canonical_order
 from msljax.imaging.image import Image
 from msljax.imaging.voxels import block_sums, finite
 
+_LEAST_BUFFER = {2: 2**15, 3: 2**18}  # by dimension; most regions fit
 _ROUNDING_UP = 0.25  # a bin may be this share of a voxel wider than the step that it serves
 
 
@@ -107,6 +109,15 @@ class Region(NamedTuple):
         starts = np.cumsum([0, *map(len, buffers[:-1])]).astype(np.int32)
         return cls(np.concatenate(buffers), starts, np.stack(shapes), np.stack(affines))
 
+    def padded(self, least: int = 0) -> "Region":
+        """The region on the host, in a buffer of one of few lengths, and of at least this one."""
+        length = _LEAST_BUFFER[len(self.shape)]
+        while length < max(len(self.voxels), least):
+            length *= 4
+        buffer = np.zeros(length, self.voxels.dtype)
+        buffer[: len(self.voxels)] = self.voxels
+        return self._replace(voxels=buffer)
+
     def member(self, number: int | Array) -> "Region":
         """One region of a batch; the buffer is shared."""
         return Region(self.voxels, *(table[number] for table in self[1:]))
@@ -119,7 +130,11 @@ def region_around(image: Image, frame: Frame, box: Pose | None) -> Region:
     """
     first, stop = frame.span(box) if box else ([0] * image.dim, list(frame.shape))
     ends = zip(first, stop, frame.factors, strict=True)
-    part = finite(frame.view(image.voxels)[tuple(slice(a * f, b * f) for a, b, f in ends)])
+    part = frame.view(image.voxels)[tuple(slice(a * f, b * f) for a, b, f in ends)]
+    try:
+        part = finite(part)
+    except InputError:  # the image has values elsewhere, so this is no reason to fail
+        part = np.zeros_like(part)
     bins = math.prod(frame.factors)
     is_small = part.dtype == np.uint8 and bins <= 2**8
     sums = block_sums(part, frame.factors, 0, np.uint16 if is_small else np.float32)

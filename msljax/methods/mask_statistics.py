@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 from jaxtyping import Float
 
 from msljax.errors import InputError
 from msljax.geometry import Pose
 from msljax.imaging import Image
 from msljax.imaging.structures import LabelMap, Structure
+from msljax.imaging.windows import windowed
 
 _EXAMINED_VOXELS = 2**20  # a larger mask is thinned out
-_KEPT_POINTS = 400  # of each structure
+_KEPT_POINTS = 200  # of each structure
 _ATLAS_BINS = {2: 12, 3: 8}
 _MIRROR_LIKENESS = 0.5  # the least cosine between an atlas's mirror image and its partner's atlas
 
@@ -23,36 +23,41 @@ class MaskStatistics(NamedTuple):
     """One mask, in its box's frame.
 
     Attributes:
-      points: by structure, some of its voxels.
+      structures: those that it holds or names.
+      points: for each that it holds, some of its voxels.
       bounds: the least and the greatest coordinates of all structures.
       thickness: the mean length of a line through the thinnest structure, in the box's mean side.
       voxels: how many of the image's voxels lie along each side of the box.
       spacing: how far apart those are.
     """
 
+    structures: tuple[Structure, ...]
     points: dict[Structure, Float[np.ndarray, "points dim"]]
     bounds: Float[np.ndarray, "2 dim"]
     thickness: float
     voxels: Float[np.ndarray, " dim"]
     spacing: Float[np.ndarray, " dim"]
 
+    @property
+    def all_points(self) -> Float[np.ndarray, "points dim"]:
+        """Equally many points of each structure."""
+        return np.concatenate([*self.points.values()])
 
-def trimmed(numbers: Image, step: float) -> Image:
+
+def thinned(numbers: Image, step: float) -> Image:
     """A label map cut to its structures, with only as many voxels as lie about `step` apart."""
-    strides = np.maximum(step / numbers.spacing, 1).astype(int)
-    (used,) = scipy.ndimage.find_objects((numbers.voxels > 0).view(np.uint8), 1)
-    first = np.array([part.start for part in used]) + (strides - 1) // 2
-    first = np.minimum(first, [part.stop - 1 for part in used])
-    voxels = numbers.voxels[tuple(map(slice, first, [part.stop for part in used], strides))]
+    numbers = windowed(numbers)
+    strides = np.clip(step / numbers.spacing, 1, numbers.voxels.shape).astype(int)
+    first = (np.array(numbers.voxels.shape) - 1) % strides // 2
     affine = numbers.affine * [*strides, 1]
     affine[:-1, -1] = numbers.to_world(first)
-    return Image(voxels, affine)
+    return Image(numbers.voxels[tuple(map(slice, first, [None] * len(first), strides))], affine)
 
 
 def mask_statistics(mask: LabelMap, image: Image, pose: Pose) -> MaskStatistics:
     """Summarises a mask that is not empty."""
-    numbers = trimmed(mask.numbers, 0)
-    numbers = trimmed(numbers, (numbers.field_of_view.prod() / _EXAMINED_VOXELS) ** (1 / pose.dim))
+    numbers = windowed(mask.numbers)
+    numbers = thinned(numbers, (numbers.field_of_view.prod() / _EXAMINED_VOXELS) ** (1 / pose.dim))
     is_fine = numbers.spacing < 2 * numbers.spacing.min()
     points, ends, chords = {}, [], []
     for number, structure in enumerate(mask.structures, 1):
@@ -67,7 +72,8 @@ def mask_statistics(mask: LabelMap, image: Image, pose: Pose) -> MaskStatistics:
     half_voxel = abs(pose.rotation.T @ numbers.affine[:-1, :-1]).max(1) / pose.size / 2
     bounds = np.array([np.min(ends, 0) - half_voxel, np.max(ends, 0) + half_voxel])
     side = math.prod(pose.size) ** (1 / pose.dim)
-    return MaskStatistics(points, bounds, min(chords) / side, pose.size / spacing, spacing)
+    thickness, voxels = min(chords) / side, pose.size / spacing
+    return MaskStatistics(mask.structures, points, bounds, thickness, voxels, spacing)
 
 
 def mirror_partners(

@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from msljax.geometry import Array, Pose
 from msljax.geometry.arrays import inverse, matmul, transpose
+from msljax.model.boundary import Segmentation
 
 _POINTS_IN_A_BOX = {
     dim: np.array(list(itertools.product(np.arange(-3, 4) / 7, repeat=dim))) for dim in (2, 3)
@@ -23,6 +24,7 @@ class Answer(NamedTuple):
       features: what its confidence is judged by; see `confidence_features`.
       confidence: from 0 to 1, or NaN if the box is not finite.
       outside: its `share_outside`.
+      segmentation: its mask, which stays in the working frame, if the model has a boundary.
     """
 
     pose: Pose
@@ -30,6 +32,7 @@ class Answer(NamedTuple):
     features: Float[Array, "*batch features"]
     confidence: Float[Array, "*batch"]
     outside: Float[Array, "*batch"]
+    segmentation: Segmentation | None = None
 
     def shifted(self, offset: Float[Array, " dim"]) -> "Answer":
         """The same answer moved, as from the working frame to the world."""

@@ -28,6 +28,12 @@ MIRRORED = Doubt(
     "the object is found in this image's mirror image; check the order of its slices and the "
     "orientation in its header",
 )
+_EMPTY_MASK = Doubt("empty_mask", "no structure was found in the box; check the box")
+_MASK_CUT_OFF = Doubt(
+    "mask_cut_off",
+    "a structure reaches farther from its box than in training, so its mask may end too early and "
+    "its measures be too small; check it, or train with a larger `boundary.margin`",
+)
 _UNLIKE_TRAINING = Doubt("low_confidence", "this does not look like the training cases")
 _POOR_MODEL = Doubt(
     "low_confidence", "the model missed many of its held-out cases; check its labels, and this box"
@@ -36,11 +42,13 @@ _POOR_MODEL = Doubt(
 
 def doubt_about(calibration: Calibration, image: Image, answer: Answer) -> Doubt | None:
     """The likeliest cause for doubting an answer in world coordinates, or None if it is `ok`."""
-    pose, _, features, confidence, outside = answer
+    pose, _, features, confidence, outside, segmentation = answer
     if confidence >= _NEAR_ZERO and outside > calibration.most_outside:
         return CUT_OFF
     if confidence >= calibration.least_confidence:
-        return None
+        if segmentation and segmentation.is_empty:
+            return _EMPTY_MASK
+        return _MASK_CUT_OFF if segmentation and segmentation.is_cut else None
     by_appearance, sizes = sigmoid(calibration.log_odds(features)), calibration.size_range
     looks_right = by_appearance >= calibration.least_confidence
     if sizes and by_appearance >= _NEAR_ZERO:

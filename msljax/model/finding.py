@@ -1,9 +1,11 @@
-"""Detection as a pure function: from raw voxels to a box in world coordinates."""
+"""Detection as a pure function: from raw voxels to a box and its mask in world coordinates."""
 
+import itertools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Float, Real
 from numpy.typing import ArrayLike
 
@@ -13,21 +15,31 @@ from msljax.geometry.arrays import is_traced
 from msljax.imaging import Image, work_origin
 from msljax.imaging.grid import padded
 from msljax.imaging.preparation import prepare_on_device
+from msljax.imaging.regions import region_around
+from msljax.imaging.structures import measure_names
 from msljax.model.model import Model, check_model
+from msljax.stages.local import probabilities
 
 
 class Found(NamedTuple):
-    """What `find` gives, in world coordinates.
+    """What `find` gives, in world coordinates and in float32.
 
     Attributes:
       pose: the box.
       landmarks: in the order of the model's `landmark_names`.
-      confidence: from 0 to 1. It is 0 for a blank image.
+      confidence: from 0 to 1. It is 0 for a blank image, and NaN if the box is not finite.
+      probabilities: with a boundary, each structure's, in the order of the model's `structures`.
+        They lie on the lattice that `crop(image, patch, shape=probabilities.shape[1:])` has.
+      patch: the box that those fill. Its axes are those of the search's box, and it is larger.
+      measures: with a boundary, those of `Detection.measures`.
     """
 
     pose: Pose
     landmarks: Float[Array, "*batch landmarks dim"]
     confidence: Float[Array, "*batch"]
+    probabilities: Float[Array, "*batch structures *shape"] | None = None
+    patch: Pose | None = None
+    measures: dict[str, Float[Array, "*batch"]] | None = None
 
 
 def find(model: Model, voxels: Real[Array, "*shape"], affine: ArrayLike) -> Found:
@@ -52,8 +64,23 @@ def find(model: Model, voxels: Real[Array, "*shape"], affine: ArrayLike) -> Foun
     image = Image(voxels, affine, model.unit)  # type: ignore[arg-type]
     model.check(image)
     grids = [padded(prepare_on_device(image, plan)) for plan in model.grid_plans]
-    answer = _search(model, grids, image.edges).shifted(work_origin(image))
-    return Found(answer.pose, answer.landmarks, answer.confidence)
+    answer, origin = _search(model, grids, image.edges), work_origin(image)
+    if model.boundary is None:
+        return Found(*answer.shifted(origin)[:2], answer.confidence)
+
+    region = region_around(image, model.frame(image), None)
+    answer = _outline(model, region, answer, image.edges).shifted(origin)
+    (box, logits, _), measures, _ = answer.segmentation
+    order = np.argsort(model.boundary.stage.patch.axes)
+    names = itertools.chain(*measure_names(model.structures, model.dim, model.unit))
+    return Found(
+        answer.pose,
+        answer.landmarks,
+        answer.confidence,
+        probabilities(logits).transpose(0, *(order + 1)),
+        Pose(box.center + origin, box.rotation[:, order], box.size[order]),
+        dict(zip(names, measures.ravel(), strict=True)),
+    )
 
 
-_search = jax.jit(Model.search)
+_search, _outline = jax.jit(Model.search), jax.jit(Model.outline)

@@ -11,10 +11,13 @@ from flax import struct
 from jaxtyping import Float
 
 from msljax.errors import InputError
-from msljax.geometry import Array, AxisNaming
+from msljax.geometry import Array, AxisNaming, Pose
 from msljax.geometry.arrays import norm
 from msljax.imaging import Grid, GridPlan, Image, Unit, prepare
 from msljax.model.answer import Answer, share_outside
+from msljax.imaging.regions import Frame, Region
+from msljax.imaging.structures import Structure
+from msljax.model.boundary import Boundary
 from msljax.model.calibration import Calibration
 from msljax.model.detector import Detector
 from msljax.model.parts import PartModel
@@ -63,6 +66,7 @@ class Model:
       axis_naming: renames an undirected answer's axes as the labels named theirs.
       calibration: gives the confidence.
       record: how it was trained.
+      boundary: gives the mask, if it was trained with masks.
     """
 
     detector: Detector
@@ -74,6 +78,7 @@ class Model:
     axis_naming: AxisNaming | None = struct.field(pytree_node=False)
     calibration: Calibration = struct.field(pytree_node=False)
     record: TrainingRecord = struct.field(pytree_node=False)
+    boundary: Boundary | None = None
 
     method = property(lambda self: self.record.method)
     seed = property(lambda self: self.record.seed)
@@ -85,6 +90,19 @@ class Model:
     def dim(self) -> int:
         """2 or 3."""
         return self.detector.start.pose.dim
+
+    @property
+    def structures(self) -> tuple[Structure, ...]:
+        """Those of its masks, or none if it finds boxes only."""
+        return self.boundary.structures if self.boundary else ()
+
+    def without_boundary(self) -> "Model":
+        """The model that stops at the search's box. It is the same object on every call."""
+        return self._without_boundary if self.boundary else self
+
+    @functools.cached_property
+    def _without_boundary(self) -> "Model":
+        return dataclasses.replace(self, boundary=None)
 
     @property
     def is_chiral(self) -> bool:
@@ -126,17 +144,52 @@ class Model:
             own = [grids[self.grid_plans.index(part.grid_plan)] for part in self.part_model.parts]
             found = self.part_model(self.detector, boxes, own)
         features = confidence_features(found, grids[0], self.template, self.detector.undirected)
-        pose = self.axis_naming(found.pose) if self.axis_naming else found.pose
-        confidence = self.calibration.confidence(features, pose.size, norm(edges.T))
-        is_finite = jnp.isfinite(pose.corners().sum() + found.landmarks.sum())
-        confidence = jnp.where(grids[0].is_blank, 0, jnp.where(is_finite, confidence, jnp.nan))
-        return Answer(pose, found.landmarks, features, confidence, share_outside(pose, edges))
+        judge = self.calibration, edges, grids[0].is_blank
+        return self._answer(found.pose, found.landmarks, features, *judge)
+
+    def frame(self, image: Image) -> Frame:
+        """How an image is binned for the regions that `outline` reads."""
+        assert self.boundary is not None
+        return self.boundary.frame(image, self.grid_plan.scale(image.field_of_view))
+
+    def outline(self, region: Region, answer: Answer, edges: Float[Array, "dim dim"]) -> Answer:
+        """The answer of `search` with its mask, and bettered by that: a pure function too."""
+        assert self.boundary is not None
+        own = self.boundary(region, answer.pose, answer.landmarks, self.unit)
+        better = self.boundary.refinement.blended(
+            (answer.pose, answer.landmarks), (own.pose, own.landmarks)
+        )
+        features = jnp.concatenate([answer.features, own.features])
+        judge = self.boundary.calibration, edges, answer.confidence == 0
+        return self._answer(*better, features, *judge)._replace(segmentation=own.segmentation)
+
+    def _answer(
+        self,
+        pose: Pose,
+        landmarks: Array,
+        features: Array,
+        calibration: Calibration,
+        edges: Array,
+        is_blank: Array,
+    ) -> Answer:
+        pose = self.axis_naming(pose) if self.axis_naming else pose
+        confidence = calibration.confidence(features, pose.size, norm(edges.T))
+        is_finite = jnp.isfinite(pose.corners().sum() + landmarks.sum())
+        confidence = jnp.where(is_blank, 0, jnp.where(is_finite, confidence, jnp.nan))
+        return Answer(pose, landmarks, features, confidence, share_outside(pose, edges))
 
     @functools.cached_property
     def program(self) -> Program:
         """`search`, compiled on first use and kept as long as the model."""
+        if self.boundary:
+            return self.without_boundary().program
         is_light = self.detector.stages[-1].keep < _MANY_FINAL_BOXES
         return Program(jax.device_get(self).search, is_light)
+
+    @functools.cached_property
+    def outline_program(self) -> Program:
+        """The same for `outline`."""
+        return Program(jax.device_get(self).outline, is_light=True)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

@@ -17,7 +17,7 @@ from jaxtyping import Float, Int
 
 from msljax.geometry import Array, Pose, rotations
 from msljax.geometry.arrays import matmul, transpose
-from msljax.geometry.pose import parameter_count
+from msljax.geometry.pose import join_step, parameter_count, split_step
 from msljax.stages import Patch
 
 _SHARPNESS = 60.0  # of the soft maximum along a direction, over the patch's longest side
@@ -25,6 +25,7 @@ _LEAST_POINTS = 0.5  # a structure with less of the patch is missing
 _MOST_DEVIATIONS = 6.0  # a descriptor counts as at most this far from its mean
 _PENALTIES = 10.0 ** np.arange(-4, 1.1, 0.5)
 _FOLDS = 5
+_USUAL_TRUST, _PRIOR_CASES = 0.7, 20  # the mask's share in a blend, and how many cases that is worth
 _ROUND = 0.03  # an outline whose variances differ by less than this share has no clear angle
 _DIRECTIONS = {
     2: np.array([[np.cos(t), np.sin(t)] for t in np.arange(16) * np.pi / 8]),
@@ -147,27 +148,30 @@ class Regression:
         known = np.ma.masked_invalid(descriptors.astype(float))
         mean, spread = known.mean(0).filled(0), known.std(0).filled(0) + 1e-3
         inputs = np.asarray(cls(mean, spread, mean, mean).standardised(descriptors), float)
-        fits = []
-        for target in targets.T.astype(float):
-            used = np.isfinite(target)
-            fits.append(_ridge(inputs[used], target[used], groups[used] % _FOLDS))
-        weights, bias = map(np.array, zip(*fits, strict=True))
-        return cls(*(own.astype(np.float32) for own in (mean, spread, weights.T, bias)))
+        weights, bias = np.zeros((inputs.shape[1], targets.shape[1])), np.zeros(targets.shape[1])
+        patterns, of_output = np.unique(np.isfinite(targets).T, axis=0, return_inverse=True)
+        for number, rows in enumerate(patterns):
+            if rows.any():
+                own = of_output == number
+                fit = _ridge(inputs[rows], targets[rows][:, own].astype(float), groups[rows] % _FOLDS)
+                weights[:, own], bias[own] = fit
+        return cls(*(own.astype(np.float32) for own in (mean, spread, weights, bias)))
 
 
-def _ridge(inputs: np.ndarray, target: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, float]:
-    bias = float(target.mean()) if target.size else 0.0
+def _ridge(inputs: np.ndarray, targets: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The weights and the bias, with the penalty that suits each output."""
+    bias = targets.mean(0)
 
     def weights_by_penalty(rows: np.ndarray) -> np.ndarray:
         values, vectors = np.linalg.eigh(inputs[rows].T @ inputs[rows])
-        along = vectors.T @ inputs[rows].T @ (target[rows] - bias)
-        return vectors @ (along[:, None] / (values[:, None] + _PENALTIES * max(rows.sum(), 1)))
+        along = vectors.T @ (inputs[rows].T @ (targets[rows] - bias))
+        return vectors @ (along / (values[:, None] + _PENALTIES[:, None, None] * max(rows.sum(), 1)))
 
-    errors = np.zeros(len(_PENALTIES))
-    for is_own in (folds == fold for fold in range(_FOLDS)):
-        predicted = inputs[is_own] @ weights_by_penalty(~is_own) + bias
-        errors += abs(predicted - target[is_own, None]).sum(0)
-    return weights_by_penalty(folds >= 0)[:, errors.argmin()], bias
+    errors = sum(
+        abs(inputs[is_own] @ weights_by_penalty(~is_own) + bias - targets[is_own]).sum(1)
+        for is_own in (folds == fold for fold in range(_FOLDS))
+    )
+    return weights_by_penalty(folds >= 0)[np.argmin(errors, 0), :, range(len(bias))].T, bias
 
 
 @struct.dataclass(eq=False)
@@ -194,6 +198,29 @@ class Refinement:
         """The box and the landmarks between the search's and the mask's."""
         pose = search[0].moved(self.step_trust * search[0].step_to(mask[0]))
         return pose, search[1] + self.landmark_trust[:, None] * (mask[1] - search[1])
+
+    def with_trust(
+        self, search: tuple[Pose, Array], mask: tuple[Pose, Array], truth: tuple[Pose, Array]
+    ) -> "Refinement":
+        """The refinement whose blend best fits these held-out answers and their labels.
+
+        The centre, the rotation and the size each get one weight, and so does each landmark.
+        """
+        dim, offered, wanted = search[0].dim, search[0].step_to(mask[0]), search[0].step_to(truth[0])
+        parts = zip(split_step(offered, dim), split_step(wanted, dim), strict=True)
+        steps = join_step(dim, *itertools.starmap(_trust, parts))
+        moves = (np.swapaxes(own[1] - search[1], 0, 1) for own in (mask, truth))
+        landmarks = np.array(list(map(_trust, *moves)))
+        return Refinement(self.rounds, steps.astype(np.float32), landmarks.astype(np.float32))
+
+
+def _trust(offered: Float[Array, "cases n"], wanted: Float[Array, "cases n"]) -> float:
+    """The least-squares factor on `offered`, drawn towards the usual one if there are few cases."""
+    is_known = np.isfinite(wanted).all(1)
+    offered, wanted = offered[is_known], wanted[is_known]
+    fitted = np.clip((offered * wanted).sum() / ((offered * offered).sum() + 1e-12), 0, 1.2)
+    mean = (len(offered) * fitted + _PRIOR_CASES * _USUAL_TRUST) / (len(offered) + _PRIOR_CASES)
+    return min(float(mean), 1.0)
 
 
 def _applied(outputs: Array, pose: Pose) -> tuple[Pose, Array]:

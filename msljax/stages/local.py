@@ -5,6 +5,7 @@ scan, so the network is quick.
 """
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -18,6 +19,9 @@ from msljax.classifiers import PointPredictor
 from msljax.geometry import Array, Pose
 from msljax.geometry.arrays import matmul, namespace, norm
 from msljax.imaging.regions import Region, read
+
+BOUNDARY = "boundary"
+"""The name of the local stage that gives masks."""
 
 _OUTSIDE = -3.0  # the network's input beyond the image's edge, darker than anything within it
 _LEAST_ALIGNMENT = np.cos(np.radians(25))  # of the patch's axis with the slices' normal
@@ -89,12 +93,10 @@ class Local(NamedTuple):
     Attributes:
       box: the patch's own box.
       outputs: the network's, for each point of the patch.
-      inside: how far each point is inside the image, from 0 to 1.
     """
 
     box: Pose
     outputs: Float[Array, "outputs *shape"]
-    inside: Float[Array, "*shape"]
 
 
 @struct.dataclass(eq=False)
@@ -102,6 +104,7 @@ class LocalStage:
     """A pytree, and a pure function from an image's region and a pose to outputs on a patch.
 
     Attributes:
+      name: by which a recipe gives it code of the user's.
       patch: where it looks.
       trunk: the hidden layers; see `msljax.classifiers.PointPredictor`.
       outputs: how many there are for each point.
@@ -110,6 +113,7 @@ class LocalStage:
       params: the network's parameters. It is empty until `initialised` is called.
     """
 
+    name: str = struct.field(pytree_node=False)
     patch: Patch = struct.field(pytree_node=False)
     trunk: nn.Module = struct.field(pytree_node=False)
     outputs: int = struct.field(pytree_node=False)
@@ -121,7 +125,7 @@ class LocalStage:
         box = self.patch.box(pose, region.voxel_from_work)
         values, inside = read(region, box, self.patch.coordinates)
         outputs = self.predict(self.normalised(values, inside)[None])[0]
-        return Local(box, outputs, inside.reshape(self.patch.shape))
+        return Local(box, outputs)
 
     def normalised(
         self, values: Float[jax.Array, " points"], inside: Float[jax.Array, " points"]
@@ -149,3 +153,14 @@ class LocalStage:
         init = jax.jit(PointPredictor(self.trunk, self.outputs).init)
         params = init(key, np.zeros((1, *self.patch.shape), np.float32))["params"]
         return dataclasses.replace(self, params=params)
+
+
+def log_normaliser(logits: Float[Array, "structures *shape"]) -> Float[jax.Array, "*shape"]:
+    """What is subtracted from logits for log probabilities. The background's logit is 0."""
+    top = jax.lax.stop_gradient(functools.reduce(jnp.maximum, logits, 0.0))
+    return top + jnp.log(sum((jnp.exp(own - top) for own in logits), jnp.exp(-top)))
+
+
+def probabilities(logits: Float[Array, "structures *shape"]) -> jax.Array:
+    """Each structure's. The rest is the background's."""
+    return jnp.exp(logits - log_normaliser(logits))

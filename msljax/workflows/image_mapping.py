@@ -38,16 +38,17 @@ def imap_images(
         images = images_of(cases[number] for number in numbers)
         return [(n, function(n, image)) for n, image in zip(numbers, images, strict=True)]
 
-    for results in map_ahead(of_file, _by_file(cases)):
+    for results in map_ahead(of_file, by_file(cases)):
         yield from results
 
 
 def reading_order(cases: Sequence[Case]) -> list[int]:
     """The cases' numbers file by file, as the files first appear, and by frame within a file."""
-    return [number for numbers in _by_file(cases) for number in numbers]
+    return [number for numbers in by_file(cases) for number in numbers]
 
 
-def _by_file(cases: Sequence[Case]) -> list[list[int]]:
+def by_file(cases: Sequence[Case]) -> list[list[int]]:
+    """The same with a list for each file."""
     frames = collections.defaultdict(list)
     for number, case in enumerate(cases):
         frames[source_of(case)].append((case.frame or 0, number))

@@ -5,6 +5,7 @@ import shutil
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from msljax.io.models.description import OwnCode, describe, rebuild
 from msljax.io.models.folder import read_arrays, write_arrays
 from msljax.io.models.interrupts import uninterrupted
 from msljax.io.models.own_code import check_responses, responses
-from msljax.stages import Stage
+from msljax.stages import LocalStage, Stage
 
 
 class Checkpoints:
@@ -23,7 +24,7 @@ class Checkpoints:
     def __init__(self, folder: Path, journal: Journal, dim: int, custom: OwnCode) -> None:
         self.folder, self._journal, self._dim, self._custom = folder, journal, dim, custom
 
-    def finished(self, search: str) -> list[Stage]:
+    def finished(self, search: str) -> list[Any]:
         """The stages of the search of this name, as far as they were saved.
 
         Raises:
@@ -41,7 +42,7 @@ class Checkpoints:
                 raise InputError(f"the training cannot be resumed: {error}; {_RESTART}") from None
         return stages
 
-    def add(self, search: str, stage: Stage) -> None:
+    def add(self, search: str, stage: Stage | LocalStage) -> None:
         """Saves that search's next stage."""
         arrays: dict[str, np.ndarray] = {}
         searches = self._journal["stages"] or {}

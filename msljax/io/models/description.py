@@ -62,7 +62,7 @@ def rebuild(form: Any, arrays: Mapping[str, np.ndarray], custom: OwnCode) -> Any
                 items = given if isinstance(given, tuple | list) else [None] * len(form)
                 return tuple(build(f, stage, field, g) for f, g in zip(form, items, strict=True))
             case {"part": tag, **fields}:
-                stage = str(fields["name"]) if tag == "Stage" else stage
+                stage = str(fields["name"]) if tag in ("Stage", "LocalStage") else stage
                 own, (cls, attributes) = custom.get(stage, {}), SCHEMA[tag]
                 forms = {attributes[str(key)]: item for key, item in fields.items()}
                 values = {

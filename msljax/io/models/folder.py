@@ -36,7 +36,7 @@ _WEIGHTS_PREFIX = "weights-"
 _WEIGHTS_GLOB = _WEIGHTS_PREFIX + "[0-9a-f]" * 32
 _RECORD = ("method", "seed", "options", "settings", "validation")
 _HOST_PARTS = ("grid_plan", "calibration", "axis_naming")
-_DEVICE_PARTS = ("detector", "part_model", "template")
+_DEVICE_PARTS = ("detector", "part_model", "template", "boundary")
 
 
 def check_destination(path: PathLike, overwrite: bool) -> None:
@@ -69,7 +69,7 @@ def save(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
         "dim": model.dim,
         "landmark_names": model.landmark_names,
         **{name: describe(getattr(model, name), arrays) for name in _HOST_PARTS + _DEVICE_PARTS},
-        "own_code_responses": responses((model.detector, model.part_model), model.dim),
+        "own_code_responses": responses((model.detector, model.part_model, model.boundary), model.dim),
         "weights": weights,
     }
     with scratch_beside(path) as scratch:
@@ -122,8 +122,8 @@ def model_in(path: PathLike, manifest: dict[str, Any], custom: OwnCode) -> Model
         for stage in parts["detector"].stages:
             if stage.name in custom and isinstance(stage.evaluator, Network):
                 _check_shapes(stage.name, stage.evaluator)
-        searches = parts["detector"], parts["part_model"]
-        check_responses(searches, manifest["dim"], manifest["own_code_responses"])
+        with_stages = parts["detector"], parts["part_model"], parts["boundary"]
+        check_responses(with_stages, manifest["dim"], manifest["own_code_responses"])
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     return Model(

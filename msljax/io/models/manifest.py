@@ -51,7 +51,7 @@ def _migrated(manifest: dict[str, Any]) -> dict[str, Any]:
 
     Keys that are not added here have defaults under which an earlier model is unchanged.
     """
-    manifest = {"axis_naming": None, "own_code_responses": []} | manifest
+    manifest = {"axis_naming": None, "boundary": None, "own_code_responses": []} | manifest
     if manifest["format_version"] < 2:
         manifest = _with_calibration(manifest)
     if manifest["format_version"] < 4:

@@ -13,9 +13,10 @@ from msljax.errors import InputError
 from msljax.geometry import Pose, rotations
 from msljax.imaging import Grid, GridPlan, Image, RasterPlan, prepare
 from msljax.io.models.description import has_own_code
-from msljax.stages import Stage
+from msljax.stages import LocalStage, Stage
 
 _SIDE, _POSES = 40, 4
+_KEPT_OUTPUTS = 61
 _TOLERANCE = 0.02  # of the largest response; backends round differently
 
 
@@ -39,17 +40,21 @@ def check_responses(tree: Any, dim: int, stored: list[list[float]]) -> None:
         )
 
 
-def _own_stages(tree: Any) -> list[Stage]:
-    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Stage))
-    return [node for node in nodes if isinstance(node, Stage) and has_own_code(node)]
+def _own_stages(tree: Any) -> list[Stage | LocalStage]:
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Stage | LocalStage))
+    return [node for node in nodes if isinstance(node, Stage | LocalStage) and has_own_code(node)]
 
 
-def _response(stage: Stage, dim: int) -> np.ndarray:
-    """What the stage makes of a few poses on an image of crossing waves."""
-    index = np.indices((_SIDE,) * dim)
+def _response(stage: Stage | LocalStage, dim: int) -> np.ndarray:
+    """What the stage makes of an image of crossing waves: at a few poses, or as its patch."""
+    index = np.indices(stage.patch.shape if isinstance(stage, LocalStage) else (_SIDE,) * dim)
     waves = sum(
         np.sin(np.tensordot(np.arange(1.0, dim + 1) ** k / 7, index, 1)) for k in (-1, 0, 2)
     )
+    if isinstance(stage, LocalStage):
+        with jax.default_matmul_precision("highest"):
+            outputs = np.ravel(jax.jit(LocalStage.predict)(stage, np.asarray(waves)[None]))
+        return outputs[:: -(-outputs.size // _KEPT_OUTPUTS)]
     image = Image(np.asarray(waves), np.eye(dim + 1))
     grid = prepare(image, GridPlan(1.0, window=(-3.1, 3.1), raster=RasterPlan()))
     shifts = np.linspace(-3.3, 4.1, _POSES * dim).reshape(_POSES, dim)

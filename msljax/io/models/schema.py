@@ -26,6 +26,7 @@ def _record(cls: type, keys: str, /, **renamed: str) -> Record:
 SCHEMA: dict[str, Record] = {
     "AxisNaming": _record(geometry.AxisNaming, "by_size rotation"),
     "Boosted": _record(stages.Boosted, "features tree prior"),
+    "Boundary": _record(model.Boundary, "stage refinement structures step calibration"),
     "Calibration": _record(
         model.Calibration,
         "usual weights bias most_outside least_confidence most_confidence size_range",
@@ -43,6 +44,7 @@ SCHEMA: dict[str, Record] = {
     "Haar": _record(features.Haar, "corner cell taps weights"),
     "Intensities": _record(features.Intensities, "level linear side"),
     "LocalPatches": _record(classifiers.LocalPatches, "shape patch stride widths joint"),
+    "LocalStage": _record(stages.LocalStage, "name patch trunk outputs window params"),
     "Neighbours": _record(stages.Neighbours, "offsets"),
     "Network": _record(
         stages.Network,
@@ -53,10 +55,13 @@ SCHEMA: dict[str, Record] = {
     "Orientations": _record(stages.Orientations, "rotations"),
     "Part": _record(model.Part, "landmarks grid_plan detector limits", place="center_in_box"),
     "PartModel": _record(model.PartModel, "parts ranker"),
+    "Patch": _record(stages.Patch, "shape axes center size on_slices"),
     "Pose": _record(geometry.Pose, "center rotation size"),
     "Positions": _record(stages.Positions, "steps counts phase"),
     "Ranker": _record(rankboost.Ranker, "feature alpha z"),
     "RasterPlan": _record(imaging.RasterPlan, "angles_deg level"),
+    "Refinement": _record(model.Refinement, "rounds step_trust landmark_trust"),
+    "Regression": _record(model.Regression, "mean spread weights bias"),
     "Sieve": _record(stages.Sieve, "evaluator chunk", room="capacity", floor="threshold"),
     "SizeRange": _record(model.SizeRange, "low high median spread field_of_view undirected"),
     "Sizes": _record(stages.Sizes, "sizes"),
@@ -66,7 +71,9 @@ SCHEMA: dict[str, Record] = {
     ),
     "Steerable": _record(features.Steerable, "point level kind direction"),
     "Steps": _record(stages.Steps, "steps"),
+    "Structure": _record(imaging.Structure, "name value"),
     "Template": _record(model.Template, "features points", shades="intensities", edges="gradients"),
     "Tree": _record(classifiers.Tree, "threshold weight bias share children softness"),
+    "UNet": _record(classifiers.UNet, "widths blocks in_plane"),
 }
 """The records by their tags. Loading a model constructs no other class."""

@@ -16,6 +16,7 @@ from msljax.methods.fingerprint import Fingerprint
 from msljax.model.detector import Detector
 from msljax.progress import Progress
 from msljax.stages import Candidates, Shards, Stage, StagePlan, train_network, train_stages
+from msljax.stages.local import BOUNDARY
 
 # In mining, a stage keeps at least this many candidates, chosen from a pool of the best so that
 # they lie this share of the diagonal apart. Near-duplicates would teach the next stage nothing new.
@@ -28,7 +29,8 @@ class Auto:
 
     Attributes:
       custom: by stage name, a feature function (`msljax.features.Features`), a Flax trunk
-        (`msljax.classifiers.networks`), or both.
+        (`msljax.classifiers.networks`), or both. The stage `boundary` takes a trunk; see
+        `msljax.classifiers.PointPredictor`.
     """
 
     custom: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
@@ -36,10 +38,11 @@ class Auto:
 
     def __post_init__(self) -> None:
         for stage, parts in self.custom.items():
-            if stage not in STAGE_NAMES or not set(parts) <= {"features", "trunk"}:
+            allowed = {"trunk"} if stage == BOUNDARY else {"features", "trunk"}
+            if stage not in (*STAGE_NAMES, BOUNDARY) or not set(parts) <= allowed:
                 raise InputError(
                     f"a stage ({', '.join(STAGE_NAMES)}) takes its own 'features' or 'trunk', "
-                    f"but got {stage!r} with {list(parts)}"
+                    f"and {BOUNDARY} its own 'trunk', but got {stage!r} with {list(parts)}"
                 )
 
     def defaults(self, fingerprint: Fingerprint) -> AutoSettings:

@@ -14,7 +14,7 @@ from jaxtyping import Float
 from msljax.geometry import Array, Pose
 from msljax.imaging.regions import Region, read
 from msljax.stages.learning.schedule import Schedule, optimiser_for
-from msljax.stages.local import LocalStage
+from msljax.stages.local import LocalStage, log_normaliser
 
 STORED_ONE = 2**14
 """Training regions hold 16 bits, in which this stands for the top of the intensity window."""
@@ -51,14 +51,12 @@ class PatchAugmentation:
       warp: of a smooth displacement, in the patch's sides.
       gamma: of the log of an exponent on the intensities.
       bias: of the log of a smooth gain.
-      noise: of the noise that is added to the network's input, at its strongest.
     """
 
     step: tuple[float, ...]
     warp: float
     gamma: float
     bias: float
-    noise: float = 0.0
 
 
 def train_segmentation(
@@ -77,12 +75,6 @@ def train_segmentation(
         stage, state = _take_step(stage, state, patches, targets, schedule)
         if (step + 1) % _CHUNK == 0 or step + 1 == schedule.steps:
             yield step + 1, jax.block_until_ready(stage)
-
-
-def log_normaliser(logits: Float[jax.Array, "structures *shape"]) -> Float[jax.Array, "*shape"]:
-    """What is subtracted from logits for log probabilities. The background's logit is 0."""
-    top = jax.lax.stop_gradient(functools.reduce(jnp.maximum, logits, 0.0))
-    return top + jnp.log(sum((jnp.exp(own - top) for own in logits), jnp.exp(-top)))
 
 
 def loss(

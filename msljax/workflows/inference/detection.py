@@ -1,12 +1,16 @@
 """From images to their detections: the answer, its confidence and its status."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from msljax.cases import Case, Detection
 from msljax.errors import InputError
 from msljax.imaging import Image, Spacing
+from msljax.imaging.label_maps import FoundMask
+from msljax.imaging.structures import measure_names
+from msljax.model.boundary import Segmentation
 from msljax.io.files import PathLike
 from msljax.io.images.reading import image_of
 from msljax.model import MIRRORED, Answer, Model, check_model, doubt_about
@@ -17,19 +21,22 @@ Source: TypeAlias = Image | Case | PathLike
 _PROBABLY_WRONG = 0.5  # only below this confidence are an image's mirror images searched too
 
 
-def detect(model: Model, image: Source, *, spacing: Spacing | None = None) -> Detection:
+def detect(
+    model: Model, image: Source, *, spacing: Spacing | None = None, boxes_only: bool = False
+) -> Detection:
     """Finds the object in one image. The first call compiles, which takes a few seconds.
 
     Args:
       model: from `train` or `load`.
       image: an `Image`, a path, or a `Case`, whose labels are ignored.
       spacing: mm per pixel, for a file that holds none.
+      boxes_only: stop at the search's box, even if the model can give a mask.
 
     Raises:
       InputError: the image is unreadable, or its dimension or unit is not the model's.
     """
     check_model(model)
-    case = as_case(image, spacing)
+    model, case = model.without_boundary() if boxes_only else model, as_case(image, spacing)
     (found,) = detections(model, Search(model), [case], [image_of(case)])
     if found.status == "error":
         raise InputError(f"{case.name}: {found.message}", found.reason)
@@ -73,7 +80,7 @@ def judged(model: Model, case: Case, image: Image, answer: Answer | InputError) 
     """The answer with its status."""
     if isinstance(answer, InputError):
         return failed(model, case, answer)
-    doubt = doubt_about(model.calibration, image, answer)
+    doubt = doubt_about((model.boundary or model).calibration, image, answer)
     return _detection(
         model,
         case,
@@ -82,7 +89,19 @@ def judged(model: Model, case: Case, image: Image, answer: Answer | InputError) 
         confidence=float(answer.confidence),
         status="review" if doubt else "ok",
         **(doubt._asdict() if doubt else {}),
+        **(_mask_and_measures(model, image, answer.segmentation) if answer.segmentation else {}),
     )
+
+
+def _mask_and_measures(model: Model, image: Image, found: Segmentation) -> dict[str, Any]:
+    structures = model.structures
+    names = itertools.chain(*measure_names(structures, model.dim, model.unit))
+    is_named = any(name != str(value) for name, value in structures)
+    return {
+        "mask": FoundMask.on(image, found.mask, tuple(value for _, value in structures)),
+        "mask_values": ",".join(f"{name}={value}" for name, value in structures if is_named),
+        "measures": dict(zip(names, found.measures.ravel().tolist(), strict=True)),
+    }
 
 
 def failed(model: Model, case: Case, error: InputError) -> Detection:
@@ -105,5 +124,6 @@ def _detection(model: Model, case: Case, **result: Any) -> Detection:
         unit=model.unit,
         dim=model.dim,
         landmark_names=model.landmark_names,
+        structures=model.structures,
         **result,
     )

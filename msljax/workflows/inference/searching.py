@@ -3,6 +3,7 @@
 import collections
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,12 +13,15 @@ from msljax.geometry import Pose
 from msljax.imaging import Grid, Image, work_origin
 from msljax.imaging.grid_plan import layout_of
 from msljax.imaging.preparation import prepare_on_device
+from msljax.imaging.grid import alike, padded
+from msljax.imaging.regions import Region, region_around
 from msljax.model import Answer, Model
+from msljax.model.program import Program
 
 # Each table is by the model's dimension.
 _GROUP = {2: 16, 3: 1}  # doing each step for several small images keeps its code and data in cache
 _BATCH = {2: 256, 3: 32}  # on each device; not tuned on any card
-_HEAVY_SHARE = 1 / 16  # of that, for a search that is a large batch in itself
+_HEAVY_SHARE = 1 / 16  # the papers' methods test so many hypotheses that they get this share of it
 _LEAST_FILL = 1 / 4  # a batch costs the same however few images it holds
 _FEW_IMAGES = 200  # fewer do not repay compiling for a batch
 _USUAL_LAYOUT = 8  # images of one shape and binning, after which compiling for them will pay
@@ -34,7 +38,8 @@ class Search:
 
     def __init__(self, model: Model) -> None:
         self.model, self.size = model, _GROUP[model.dim]
-        self._program = model.program  # read before threads can race to build one each
+        # They are read before threads can race to build one each.
+        self._program, self._outline = model.program, model.boundary and model.outline_program
 
     def __call__(self, images: Sequence[Image]) -> list[Answer | InputError]:
         """Each image's answer in world coordinates, or the reason why it has none."""
@@ -45,18 +50,27 @@ class Search:
                 grids[number] = self._grids(image)
             except InputError as error:
                 results[number] = error
-        answers = (
-            self._answers([*grids.values()], [images[n].edges for n in grids]) if grids else []
-        )
-        for number, answer in zip(grids, answers, strict=True):
-            results[number] = _in_world(answer, images[number])
-        return [results[number] for number in range(len(images))]
+        edges = {number: images[number].edges.astype(np.float32) for number in grids}
+        answers = self._searched([*grids.values()], [*edges.values()]) if grids else []
+        results |= zip(grids, answers, strict=True)
+        if self._outline:
+            regions = {}
+            for number, answer in zip(grids, answers, strict=True):
+                if not math.isnan(answer.confidence):
+                    regions[number] = region_for(self.model, images[number], answer.pose)
+            rest = [(results[number], edges[number]) for number in regions]
+            answers = self._outlined(self._outline, [*regions.values()], rest) if regions else []
+            results |= zip(regions, answers, strict=True)
+        return [_in_world(results[number], image) for number, image in enumerate(images)]
 
     def _grids(self, image: Image) -> list[Grid]:
         return self.model.grids(image)
 
-    def _answers(self, grids: list[list[Grid]], edges: list[np.ndarray]) -> list[Answer]:
-        return list(map(self._program, grids, edges))
+    def _searched(self, grids: list[list[Grid]], edges: list[np.ndarray]) -> list[Answer]:
+        return [self._program([*map(padded, a)], b) for a, b in zip(grids, edges, strict=True)]
+
+    def _outlined(self, program: Program, regions: list[Region], rest: list[Any]) -> list[Answer]:
+        return [program(own.padded(), *more) for own, more in zip(regions, rest, strict=True)]
 
 
 class BatchSearch(Search):
@@ -83,10 +97,25 @@ class BatchSearch(Search):
                 return grids
         return model.grids(image)
 
-    def _answers(self, grids: list[list[Grid]], edges: list[np.ndarray]) -> list[Answer]:
+    def _searched(self, grids: list[list[Grid]], edges: list[np.ndarray]) -> list[Answer]:
         if len(grids) < _LEAST_FILL * self.size:
-            return super()._answers(grids, edges)
-        return self._program.batch(grids, edges, self.size)
+            return super()._searched(grids, edges)
+        by_image = zip(*map(alike, zip(*grids, strict=True)), strict=True)
+        return self._program.batch([*zip(by_image, edges, strict=True)], self.size)
+
+    def _outlined(self, program: Program, regions: list[Region], rest: list[Any]) -> list[Answer]:
+        if len(regions) < _LEAST_FILL * self.size:
+            return super()._outlined(program, regions, rest)
+        longest = max(len(region.voxels) for region in regions)
+        images = [(own.padded(longest), *more) for own, more in zip(regions, rest, strict=True)]
+        return program.batch(images, self.size)
+
+
+def region_for(model: Model, image: Image, pose: Pose) -> Region:
+    """What the model's boundary reads of an image, for a box in its working frame."""
+    assert model.boundary is not None
+    frame = model.frame(image)
+    return region_around(image, frame, model.boundary.stage.patch.box(pose, frame.voxel_from_work))
 
 
 def search_for(model: Model, count: float) -> Search:
@@ -95,8 +124,10 @@ def search_for(model: Model, count: float) -> Search:
     return Search(model) if is_one_cpu or count < _FEW_IMAGES else BatchSearch(model)
 
 
-def _in_world(answer: Answer, image: Image) -> Answer | InputError:
+def _in_world(answer: Answer | InputError, image: Image) -> Answer | InputError:
     """The answer in world coordinates and in float64."""
+    if isinstance(answer, InputError):
+        return answer
     if math.isnan(answer.confidence):
         return InputError("the model gave no finite box; train it with other settings")
     answer = answer.shifted(work_origin(image))

@@ -53,6 +53,7 @@ def detect_all(
     images: Iterable[Source],
     *,
     spacing: Spacing | None = None,
+    boxes_only: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> Iterator[Detection]:
@@ -64,6 +65,7 @@ def detect_all(
       model: from `train` or `load`.
       images: each an `Image`, a path or a `Case`.
       spacing: mm per pixel, for files that hold none.
+      boxes_only: stop at the search's boxes, even if the model can give masks.
       workers: how many processes work, each on a CPU core; with 1, only this one does. By default,
         a list of files that is long enough to repay them gets one for each core that this process
         may use, and anything else gets threads.
@@ -72,6 +74,7 @@ def detect_all(
     """
     check_model(model)
     check_workers(workers, scheduler)
+    model = model.without_boundary() if boxes_only else model
     if isinstance(images, str | os.PathLike | Image | Case):
         images = [images]
     count = len(images) if isinstance(images, Sized) else math.inf

@@ -1,0 +1,151 @@
+"""Fitting a boundary to the cases that have masks: its network, and then its refinement."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from msljax.geometry import Pose
+from msljax.geometry.pose import parameter_count
+from msljax.imaging import GridPlan
+from msljax.imaging.regions import Region
+from msljax.methods import Fingerprint
+from msljax.methods.boundary import BoundarySettings, plan_patch, plan_training
+from msljax.methods.mask_statistics import mirror_partners
+from msljax.model import Boundary, Calibration
+from msljax.model.refinement import Refinement, Regression, Shape, descriptors, fit_rounds
+from msljax.progress import Progress
+from msljax.stages import LocalStage, MaskSet, PatchAugmentation, train_segmentation
+from msljax.stages.learning.segmentation import STORED_ONE
+from msljax.stages.local import BOUNDARY, probabilities
+from msljax.workflows.labels.label_set import Labels, group_numbers
+from msljax.workflows.training.fitting import Fitter
+from msljax.workflows.training.masks import TrainingMasks, training_regions
+
+_EXAMPLES_FOR_A_CASE = 4  # in fitting the refinement,
+_MOST_EXAMPLE_POINTS = 10**8  # as long as their probabilities are no more numbers than this
+_MOST_EXAMPLES = 2000
+
+
+def structure_swaps(masks: TrainingMasks, mirror: int | None) -> tuple[int, ...]:
+    """The index of the structure that each one becomes in the mirror image; see `mirror_partners`."""
+    points: dict[int, list[np.ndarray]] = {n: [] for n in range(len(masks.structures))}
+    for own in masks.statistics.values():
+        for structure, some in own.points.items():
+            points[masks.numbers[structure] - 1].append(some)
+    swaps, held = list(points), [index for index in points if points[index]]
+    if mirror is not None:
+        names = [masks.structures[index].name for index in held]
+        partners = mirror_partners([np.concatenate(points[n]) for n in held], names, mirror)
+        for index, partner in zip(held, partners, strict=True):
+            swaps[index] = held[partner]
+    return tuple(swaps)
+
+
+def fit_boundary(
+    key: jax.Array,
+    fitter: Fitter,
+    labels: Labels,
+    used: Sequence[int],
+    masks: TrainingMasks,
+    fingerprint: Fingerprint,
+    grid_plan: GridPlan,
+    settings: BoundarySettings,
+    effort: float,
+) -> Boundary:
+    """A boundary that trusts its masks wholly, and is not calibrated yet.
+
+    Args:
+      key: the PRNG key.
+      fitter: has the user's own trunk, and takes progress and checkpoints.
+      labels: all cases, with their axes named as the model names those of its answers.
+      used: the numbers of the cases to learn from, each of which has a mask.
+      masks: of all cases.
+      fingerprint: of the training set.
+      grid_plan: the search's, which has the intensity window and each image's scale.
+      settings: of the patch, the network and their training.
+      effort: a factor on the number of steps.
+    """
+    flips, orders = _symmetries(fingerprint, masks)
+    symmetric_axes = np.flatnonzero((flips < 0).any(0)).tolist()
+    patch, trunk = plan_patch([masks.statistics[n] for n in used], symmetric_axes, settings)
+    trunk = fitter.recipe.custom.get(BOUNDARY, {}).get("trunk", trunk)
+    stage = LocalStage(BOUNDARY, patch, trunk, len(masks.structures), grid_plan.window)
+    scales = [grid_plan.scale(image.field_of_view) for image in fingerprint.images]
+    sides = np.median(labels.pose.size[used], 0) * patch.size / np.median(scales)
+    step = float((sides[[*patch.axes]] / patch.shape).min())
+
+    plan = dataclasses.replace(grid_plan, spacing=step)
+    regions = training_regions(labels.cases, labels.pose, used, masks, stage, plan, fitter.report)
+    data = MaskSet(regions.images, regions.masks, regions.pose, flips[:, [*patch.axes]], orders)
+    data = jax.device_put(data)
+    schedule, augmentation = plan_training(fingerprint, patch, settings, effort)
+    saved = fitter.checkpoints
+    if saved and (finished := saved.finished(BOUNDARY)):
+        stage = finished[0]
+    else:
+        for steps, stage in train_segmentation(key, stage, data, schedule, augmentation):  # noqa: B020
+            fitter.report(Progress("boundary stage", steps / schedule.steps))
+        if saved:
+            saved.add(BOUNDARY, stage)
+
+    landmarks = labels.landmarks[regions.cases] - regions.origins[:, None]
+    groups = group_numbers([labels.cases[number] for number in regions.cases])
+    rounds = _fit_refinement(stage, data.images, regions.pose, landmarks, groups, augmentation)
+    trust = np.ones(parameter_count(fingerprint.dim)), np.ones(landmarks.shape[1])
+    refinement = Refinement(rounds, *(own.astype(np.float32) for own in trust))
+    return Boundary(stage, refinement, masks.structures, step, Calibration.none())
+
+
+def _symmetries(fingerprint: Fingerprint, masks: TrainingMasks) -> tuple[np.ndarray, np.ndarray]:
+    """The signs of the box's axes that leave an example valid, and the structures' order for each."""
+    symmetry, plain = fingerprint.symmetry, np.arange(len(masks.structures))
+    signs = np.array(list(itertools.product((1, -1), repeat=fingerprint.dim)), np.float32)
+    flips = [own for own in signs if own.prod() > 0] if symmetry.undirected else [signs[0]]
+    orders = [plain] * len(flips)
+    if symmetry.mirror is not None:
+        orders += [np.array(structure_swaps(masks, symmetry.mirror))] * len(flips)
+        flips += [own * (1 - 2 * np.eye(fingerprint.dim)[symmetry.mirror]) for own in flips]
+    return np.array(flips, np.float32), np.array(orders)
+
+
+def _fit_refinement(
+    stage: LocalStage,
+    images: Region,
+    truth: Pose,
+    landmarks: np.ndarray,
+    groups: np.ndarray,
+    augmentation: PatchAugmentation,
+) -> tuple[Regression, ...]:
+    """Learns from the network's own masks, under boxes that are off as the search's are."""
+    affordable = _MOST_EXAMPLE_POINTS // (math.prod(stage.patch.shape) * (stage.outputs + 1))
+    cases = np.arange(min(_EXAMPLES_FOR_A_CASE * len(groups), _MOST_EXAMPLES, affordable))
+    cases %= len(groups)
+    errors = np.random.default_rng(0).normal(size=(len(cases), len(augmentation.step)))
+    start = truth[cases].moved(errors * augmentation.step)
+    if stage.window:
+        stage = dataclasses.replace(stage, window=(0, STORED_ONE))
+    shapes = _shapes(stage, images, cases, start)
+
+    def describe(poses: Pose) -> np.ndarray:
+        return np.asarray(_descriptors(stage, shapes, poses))
+
+    return fit_rounds(describe, start, truth[cases], landmarks[cases], groups[cases])
+
+
+@jax.jit
+def _shapes(stage: LocalStage, images: Region, cases: jax.Array, poses: Pose) -> Shape:
+    def shape(example: tuple[jax.Array, Pose]) -> Shape:
+        box, logits = stage(images.member(example[0]), example[1])
+        return Shape.of(box, probabilities(logits))
+
+    shapes: Shape = jax.lax.map(shape, (cases, poses))
+    return shapes
+
+
+@jax.jit
+def _descriptors(stage: LocalStage, shapes: Shape, poses: Pose) -> jax.Array:
+    return jax.lax.map(lambda own: descriptors(stage.patch, *own), (shapes, poses))
