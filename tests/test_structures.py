@@ -76,6 +76,8 @@ def test_segments_have_safe_names_and_the_smaller_one_takes_an_overlap(tmp_path)
         "lung",
         "tumour",
     ]
+    with pytest.raises(InputError, match="both a and b hold 1"):
+        read(path, "a=Tumour,b=tumour")
     for text in "1", "node":
         with pytest.raises(InputError, match="may mean any of 2 segments"):
             read(path, text)

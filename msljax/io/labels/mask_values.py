@@ -48,7 +48,9 @@ def parse_mask_values(text: str, segment_names: Iterable[str] = ()) -> list[Sele
             selections.append(Selection(safe_name(name or "_".join(words)), tuple(words)))
             name, words = "", []
     selections = list(dict.fromkeys(selections))
-    if word := _repeated(w for selection in selections for w in dict.fromkeys(selection.words)):
+    # Without the mask, a repeated word may be a piece of two segments' names, such as LV in LV+RV.
+    used = (word for selection in selections for word in dict.fromkeys(selection.words))
+    if word := _repeated(filter(str.isdecimal, used)):
         raise InputError(f"`mask_values`: {word} is in two structures of {text!r}; keep it in one")
     if name := _repeated(selection.name for selection in selections):
         raise InputError(f"`mask_values`: {text!r} names two structures {name}; merge them with +")
