@@ -2,8 +2,8 @@
 
     python -m experiments.agreement --model=MODEL --val=val.csv [--compiled=3]
 
-Images of one shape and affine make a batch. Each batch inside one `jit` takes a compilation, so only
-the largest batches are run so; the others run `find`'s own compiled steps under `vmap`.
+Images of one shape and affine make a batch. Each batch inside one `jit` takes a compilation, so
+only the largest batches are run so; the others run `find`'s own compiled steps under `vmap`.
 """
 
 import collections

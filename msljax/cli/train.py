@@ -36,6 +36,7 @@ def define(options: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "parts", None, "Landmarks with detectors of their own, as in apex,left+right.", options
     )
+    flags.DEFINE_bool("boxes_only", False, "Learn no masks, even if the table has them.", options)
     flags.DEFINE_multi_string(
         "set", [], "NAME=VALUE overrides a setting that `msljax info MODEL` lists.", options
     )
@@ -69,6 +70,7 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
             mirror=options.mirror,
             any_rotation=options.any_rotation,
             parts=options.parts,
+            boxes_only=options.boxes_only,
             settings=settings,
             checkpoints=checkpoints,
             resume=options.resume,
@@ -82,9 +84,9 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
         display.say(f"Rows skipped for having no box, or a status other than ok: {skipped}.")
     if model.unit == "px":
         display.say("No spacing was given, so the model works in pixels.")
-    if options.mirror and model.landmark_names:
+    if options.mirror and (model.landmark_names or len(model.structures) > 1):
         pairs = "; ".join(" and ".join(pair) for pair in model.options["mirror_pairs"])
-        display.say(f"Landmarks that swap in the mirror: {pairs or 'none'}.")
+        display.say(f"Pairs that swap in the mirror: {pairs or 'none'}.")
     display.say(
         f"Wrote {options.model}, trained on {model.options['trained_cases']} cases in "
         f"{display.duration(time.monotonic() - began)}."

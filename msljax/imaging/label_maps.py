@@ -1,10 +1,10 @@
-"""From the structures' scores on a patch to their measures, and to a label map on the scan's grid."""
+"""From the structures' logits on a patch to their outlines, and to a label map on a scan's grid."""
 
 import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,12 @@ from msljax.imaging.grid import blended, neighbours, positions_of, unfused
 from msljax.imaging.image import Image
 from msljax.imaging.regions import coverage, frame_of
 
+_LARGEST_OFFSET = 1.5
 _BLOCK = {2: (128, 96), 3: (40, 32, 12)}  # painted in one call; the shortest side comes last
 
 
 class PatchScores(NamedTuple):
-    """A mask on a lattice that fills a box. A point belongs to its highest score, if that is above 0.
+    """A mask on a lattice that fills a box. A point takes its highest score that is above 0.
 
     Attributes:
       box: the lattice's box, in the working frame.
@@ -33,7 +34,7 @@ class PatchScores(NamedTuple):
     bounds: Array
 
     @classmethod
-    def of(cls, box: Pose, scores: Float[jax.Array, "structures *shape"]) -> "PatchScores":
+    def of(cls, box: Pose, scores: Float[Array, "structures *shape"]) -> "PatchScores":
         """Finds the bounds. They are in reverse order if there is no such point."""
         top, bounds = functools.reduce(jnp.maximum, scores), []
         for axis, length in enumerate(top.shape):
@@ -41,6 +42,38 @@ class PatchScores(NamedTuple):
             index = np.arange(length)
             bounds.append([jnp.where(is_used, index, length).min(), (is_used * index).max()])
         return cls(box, scores, jnp.array(bounds).T)
+
+
+def log_normaliser(logits: Float[Array, "structures *shape"]) -> Float[jax.Array, "*shape"]:
+    """What is subtracted from logits for log probabilities. The background's logit is 0."""
+    top = jax.lax.stop_gradient(jnp.maximum(functools.reduce(jnp.maximum, logits), 0))
+    return top + jnp.log(sum((jnp.exp(own - top) for own in logits), jnp.exp(-top)))
+
+
+def probabilities(logits: Float[Array, "structures *shape"]) -> jax.Array:
+    """Each structure's. The rest is the background's."""
+    return jnp.exp(logits - log_normaliser(logits))
+
+
+def unbiased_offsets(logits: Float[np.ndarray, "masks structures *shape"]) -> np.ndarray:
+    """What to add to each structure's logits for its masks to have the expected size.
+
+    The likeliest label alone erodes thin structures, of which few points are likelier than not.
+    """
+    rng, count = np.random.default_rng(0), logits.shape[1]
+    wanted = np.asarray(jax.jit(jax.vmap(probabilities))(logits)).mean((0, *range(2, logits.ndim)))
+    # An image's voxels lie between the points, where interpolation erodes a little more.
+    for axis in range(2, logits.ndim):
+        share = rng.random((len(logits), *(1,) * (logits.ndim - 1)), np.float32)
+        logits = logits + share * (np.roll(logits, 1, axis) - logits)
+    scores = np.moveaxis(logits, 1, -1).reshape(-1, count)
+    wanted, scores = wanted * len(scores), scores[scores.max(1) > -_LARGEST_OFFSET]
+    offsets = np.zeros(count, np.float32)
+    for step in _LARGEST_OFFSET / 4 * 0.75 ** np.arange(24):  # these add up to the largest
+        shifted = scores + offsets
+        sizes = np.bincount(shifted.argmax(1)[shifted.max(1) > 0], minlength=count)
+        offsets += step * np.sign(wanted - sizes) * (wanted > 1)
+    return offsets
 
 
 def perimeters(mask: PatchScores) -> Float[jax.Array, " structures"]:
@@ -55,7 +88,7 @@ def perimeters(mask: PatchScores) -> Float[jax.Array, " structures"]:
     ends = list(zip(corners, corners[1:] + corners[:1], strict=True))
     is_crossed = [(a > 0) != (b > 0) for a, b in ends]
     t = [a / jnp.where(own, a - b, 1) for (a, b), own in zip(ends, is_crossed, strict=True)]
-    crossings = (t[0], 0), (1, t[1]), (1 - t[2], 1), (0, 1 - t[3])
+    crossings: list[tuple[Any, Any]] = [(t[0], 0), (1, t[1]), (1 - t[2], 1), (0, 1 - t[3])]
     step = mask.box.size / np.array(mask.scores.shape[1:])
     is_saddle, total = functools.reduce(jnp.logical_and, is_crossed), jnp.zeros(())
     for one, other in itertools.combinations(range(4), 2):
@@ -84,11 +117,12 @@ def painted(
     origin = axes @ (first - frame.voxel_from_work[:, -1]) - to_points @ box.center
     origin += (lattice - 1) / 2
     longest_first = np.argsort([-length for length in target.shape], kind="stable")
-    target, axes, block = target.transpose(longest_first), axes[:, longest_first], _BLOCK[len(shape)]
+    target, axes = target.transpose(longest_first), axes[:, longest_first]
+    block = _BLOCK[len(shape)]
     starts = list(itertools.product(*map(range, [0] * len(shape), target.shape, block)))
     scores = jax.device_put(mask.scores) if len(starts) > 1 else mask.scores
     for start in starts:
-        placement = np.column_stack([axes, origin + axes @ start]).astype(np.float32)
+        placement = np.column_stack([axes, origin + axes @ np.array(start)]).astype(np.float32)
         part = target[tuple(slice(a, a + n) for a, n in zip(start, block, strict=True))]
         labels = np.asarray(_painted_block(scores, placement, tuple(values), dtype))
         part[...] = labels[tuple(map(slice, part.shape))]
@@ -130,6 +164,6 @@ class FoundMask(Image):
         return made
 
     @functools.cached_property
-    def voxels(self) -> np.ndarray:  # type: ignore[override]
+    def voxels(self) -> np.ndarray:
         """The structures' values."""
         return painted(*self._recipe, self.affine)

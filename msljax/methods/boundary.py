@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,9 @@ from msljax.methods.settings import overridden, setting
 from msljax.stages import Patch, PatchAugmentation, Schedule
 
 _THICK = 2.0  # slices are thick if they lie this many times as far apart as the voxels within them
-_FINEST = 1.25  # in points for each voxel; more would add no detail
+_FINEST = 1.6  # points for each voxel; with 1, interpolating there and back would blur thin parts
+_MOST_PLANES = 32  # of a patch that lies on slices
+_SLICED_COST = 2.4  # of a point of such a patch, relative to that of any other
 _MOST_REFINEMENT = 3.0  # the factor on `points` that thin structures may ask for
 _MOST_STEPS = 2.0  # the factor on `steps` that a small patch may afford
 _USUAL_SHARE = 0.95  # of the masks lie within the patch before its margin is added
@@ -46,7 +49,7 @@ class BoundarySettings:
 
     points: int = setting(4500, low=64)
     across: float = setting(3.0)
-    margin: float = setting(0.16, high=2)
+    margin: float = setting(0.14, high=2)
     widths: tuple[int, ...] = setting((16, 32, 64), low=1)
     steps: int = setting(8000, low=1)
     batch: int = setting(8, low=1)
@@ -55,19 +58,29 @@ class BoundarySettings:
     shift: float = setting(0.035, high=1)
     turn_deg: float = setting(7.0, high=180)
     stretch: float = setting(0.06, high=1)
-    warp: float = setting(0.03, high=1)
+    warp: float = setting(0.02, high=1)
     gamma: float = setting(0.3, high=2)
     bias: float = setting(0.15, high=2)
 
 
-_IN_3D = {"points": 45000, "steps": 3000, "batch": 2}
+_IN_3D = {"points": 110_000, "steps": 6000, "batch": 1, "learning_rate": 4e-3}
 _CALIBRATED = {"gamma": 0.05, "bias": 0.03}  # Hounsfield units hardly vary between scanners
 
 
-def default_boundary_settings(dim: int, calibrated: bool) -> BoundarySettings:
-    """The defaults for images of this kind."""
-    changes = (_IN_3D if dim == 3 else {}) | (_CALIBRATED if calibrated else {})
-    return overridden(BoundarySettings(), changes)
+@dataclasses.dataclass(frozen=True)
+class _Named:
+    boundary: BoundarySettings = BoundarySettings()
+
+
+def is_boundary_setting(name: str) -> bool:
+    """Whether a name in a user's `settings` is one of these, and not the method's."""
+    return name.partition(".")[0] == "boundary"
+
+
+def boundary_settings(dim: int, calibrated: bool, changes: Mapping[str, Any]) -> BoundarySettings:
+    """The defaults for images of this kind, with the user's changes to `boundary.NAME`."""
+    defaults = (_IN_3D if dim == 3 else {}) | (_CALIBRATED if calibrated else {})
+    return overridden(overridden(_Named(), {"boundary": defaults}), changes).boundary
 
 
 def plan_patch(
@@ -90,31 +103,36 @@ def plan_patch(
     thinnest = np.median([mask.thickness for mask in masks])
     for_thin = (settings.across / thinnest * size).prod()
     points = np.clip(for_thin, settings.points, _MOST_REFINEMENT * settings.points)
+    first = int(spacing.argmax()) if dim == 3 else 0
+    planes = np.quantile(each[:, first], _SLICED_SHARE)
+    on_slices = bool(dim == 3 and spacing[first] > _THICK * np.median(spacing))
+    on_slices &= bool(planes <= _MOST_PLANES)
+    axes = np.roll(range(dim), -first)
     counts = voxels * min(_FINEST, (points / voxels.prod()) ** (1 / dim))
-    first = int(spacing.argmax())
-    is_thick = dim == 3 and spacing[first] > _THICK * np.median(spacing)
-    on_slices = bool(is_thick and counts[first] >= voxels[first] / _FINEST)
     if on_slices:
-        counts[first] = np.quantile(each[:, first], _SLICED_SHARE)
-    axes = np.roll(range(dim), -first if dim == 3 else 0)
+        in_plane = points / _SLICED_COST / planes / voxels[axes[1:]].prod()
+        counts = voxels * min(_FINEST, math.sqrt(in_plane))
+        counts[first] = planes
 
-    # Across thick slices, the first levels keep their resolution until they are nearly isotropic.
-    ratio = spacing[first] / np.median(spacing) if on_slices else 1.0
-    kept = min(round(math.log2(ratio)), len(settings.widths))
-    blocks = [(1 if level < kept else 2, *(2,) * (dim - 1)) for level in range(len(settings.widths))]
+    # Thick slices are never folded together, and only the coarsest level reads across them.
+    levels = len(settings.widths)
+    blocks = ((1 if on_slices else 2, *(2,) * (dim - 1)),) * levels
     unit = np.prod(blocks, 0)
     shape = (np.maximum(np.rint(counts[axes] / unit), 1) * unit).astype(int)
-    patch = Patch(
-        *(tuple(own.tolist()) for own in (shape, axes, (low + high) / 2, size)), on_slices
-    )
-    return patch, UNet(settings.widths, tuple(blocks), max(kept - 1, 0))
+    patch = Patch(_plain(shape), _plain(axes), _plain((low + high) / 2), _plain(size), on_slices)
+    return patch, UNet(settings.widths, blocks, (levels - 1) * on_slices)
+
+
+def _plain(array: np.ndarray) -> tuple[Any, ...]:
+    return tuple(array.tolist())
 
 
 def plan_training(
     fingerprint: Fingerprint, patch: Patch, settings: BoundarySettings, effort: float
 ) -> tuple[Schedule, PatchAugmentation]:
     """How long a patch's network is trained, and how its examples vary."""
-    share = min(settings.points / math.prod(patch.shape), _MOST_STEPS)
+    cost = math.prod(patch.shape) * (_SLICED_COST if patch.on_slices else 1)
+    share = min(settings.points / cost, _MOST_STEPS)
     steps = max(round(settings.steps * share * effort), 1)
     schedule = Schedule(
         steps, settings.batch, settings.learning_rate, settings.weight_decay, muon=True

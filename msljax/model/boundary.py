@@ -12,13 +12,12 @@ from jaxtyping import Bool, Float
 from msljax.geometry import Array, Pose, corner_distance
 from msljax.geometry.arrays import norm
 from msljax.imaging import Image, Unit
-from msljax.imaging.label_maps import PatchScores, perimeters
+from msljax.imaging.label_maps import PatchScores, perimeters, probabilities
 from msljax.imaging.regions import Frame, Region, frame_of
 from msljax.imaging.structures import Structure
 from msljax.model.calibration import Calibration
 from msljax.model.refinement import Refinement, Shape
 from msljax.stages import LocalStage
-from msljax.stages.local import probabilities
 
 _CUBIC_MM_IN_ML = 1000
 _CUT_SHARE = 0.02  # of a cross-section of the object; less on the patch's faces is a stray spot
@@ -29,7 +28,7 @@ class Segmentation(NamedTuple):
     """One object's mask.
 
     Attributes:
-      mask: its scores are the structures' logits, and the background's is 0.
+      mask: its scores are the structures' logits plus the boundary's `offsets`.
       measures: for each structure, those that `measure_names` lists.
       is_cut: whether a structure reaches the patch's edge, and so may go on beyond it.
     """
@@ -68,6 +67,7 @@ class Boundary:
     Attributes:
       stage: gives each structure's logit on a patch around the box.
       refinement: reads the box and the landmarks off the mask.
+      offsets: keep the masks' sizes free of bias; see `unbiased_offsets`.
       structures: in the order of the stage's outputs.
       step: the usual distance between the patch's points, in an image of scale 1; see `GridPlan`.
       calibration: gives the confidence from the search's features and `Outlined.features`.
@@ -75,6 +75,7 @@ class Boundary:
 
     stage: LocalStage
     refinement: Refinement
+    offsets: Float[Array, " structures"]
     structures: tuple[Structure, ...] = struct.field(pytree_node=False)
     step: float = struct.field(pytree_node=False)
     calibration: Calibration = struct.field(pytree_node=False)
@@ -86,17 +87,18 @@ class Boundary:
     def __call__(self, region: Region, pose: Pose, landmarks: Array, unit: Unit) -> Outlined:
         """Outlines the object that the search found at this pose and these landmarks."""
         box, logits = self.stage(region, pose)
-        mask, chances = PatchScores.of(box, logits), probabilities(logits)
-        segmentation = Segmentation(mask, _measures(mask, chances, unit), _is_cut(logits))
-        own = self.refinement.from_mask(self.stage.patch, Shape.of(box, chances), pose)
-        own = jax.tree.map(
-            functools.partial(jnp.where, segmentation.is_empty), (pose, landmarks), own
-        )
+        scores = logits + self.offsets.reshape(-1, *(1,) * pose.dim)
+        mask, chances = PatchScores.of(box, scores), probabilities(logits)
+        segmentation = Segmentation(mask, _measures(mask, chances, unit), _is_cut(scores))
+        from_mask = self.refinement.from_mask(self.stage.patch, Shape.of(box, chances), pose)
+        if_empty = functools.partial(jnp.where, segmentation.is_empty)
+        own, own_landmarks = jax.tree.map(if_empty, (pose, landmarks), from_mask)
         # The Dice coefficient that the network expects of itself, as a log odds.
         doubt = (chances * (1 - chances)).sum()
         certainty = jnp.log(((chances * chances).sum() + 1) / (doubt + 1))
-        gap = jnp.where(segmentation.is_empty, 1, corner_distance(own[0], pose) / norm(pose.size))
-        return Outlined(segmentation, *own, jnp.stack([certainty, -jnp.log(gap + _USUAL_GAP)]))
+        gap = jnp.where(segmentation.is_empty, 1, corner_distance(own, pose) / norm(pose.size))
+        features = jnp.stack([certainty, -jnp.log(gap + _USUAL_GAP)])
+        return Outlined(segmentation, own, own_landmarks, features)
 
 
 def _measures(mask: PatchScores, chances: jax.Array, unit: Unit) -> jax.Array:
@@ -107,8 +109,8 @@ def _measures(mask: PatchScores, chances: jax.Array, unit: Unit) -> jax.Array:
     return sizes[:, None] / (_CUBIC_MM_IN_ML if unit == "mm" else 1)
 
 
-def _is_cut(logits: jax.Array) -> jax.Array:
-    is_object = functools.reduce(jnp.maximum, logits) > 0
+def _is_cut(scores: Array) -> jax.Array:
+    is_object = functools.reduce(jnp.maximum, scores) > 0
     faces = (is_object.take(np.array([0, n - 1]), axis) for axis, n in enumerate(is_object.shape))
     section = is_object.sum() ** (1 - 1 / is_object.ndim)
     return jnp.asarray(sum(face.sum() for face in faces) > _CUT_SHARE * section)

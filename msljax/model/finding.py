@@ -14,11 +14,11 @@ from msljax.geometry import Array, Pose
 from msljax.geometry.arrays import is_traced
 from msljax.imaging import Image, work_origin
 from msljax.imaging.grid import padded
+from msljax.imaging.label_maps import probabilities
 from msljax.imaging.preparation import prepare_on_device
 from msljax.imaging.regions import region_around
 from msljax.imaging.structures import measure_names
 from msljax.model.model import Model, check_model
-from msljax.stages.local import probabilities
 
 
 class Found(NamedTuple):
@@ -37,7 +37,7 @@ class Found(NamedTuple):
     pose: Pose
     landmarks: Float[Array, "*batch landmarks dim"]
     confidence: Float[Array, "*batch"]
-    probabilities: Float[Array, "*batch structures *shape"] | None = None
+    probabilities: Float[Array, "..."] | None = None
     patch: Pose | None = None
     measures: dict[str, Float[Array, "*batch"]] | None = None
 
@@ -66,11 +66,13 @@ def find(model: Model, voxels: Real[Array, "*shape"], affine: ArrayLike) -> Foun
     grids = [padded(prepare_on_device(image, plan)) for plan in model.grid_plans]
     answer, origin = _search(model, grids, image.edges), work_origin(image)
     if model.boundary is None:
-        return Found(*answer.shifted(origin)[:2], answer.confidence)
+        answer = answer.shifted(origin)
+        return Found(answer.pose, answer.landmarks, answer.confidence)
 
     region = region_around(image, model.frame(image), None)
     answer = _outline(model, region, answer, image.edges).shifted(origin)
-    (box, logits, _), measures, _ = answer.segmentation
+    (box, scores, _), measures, _ = answer.segmentation
+    logits = scores - model.boundary.offsets.reshape(-1, *(1,) * model.dim)
     order = np.argsort(model.boundary.stage.patch.axes)
     names = itertools.chain(*measure_names(model.structures, model.dim, model.unit))
     return Found(

@@ -14,9 +14,9 @@ from msljax.errors import InputError
 from msljax.geometry import Array, AxisNaming, Pose
 from msljax.geometry.arrays import norm
 from msljax.imaging import Grid, GridPlan, Image, Unit, prepare
-from msljax.model.answer import Answer, share_outside
 from msljax.imaging.regions import Frame, Region
 from msljax.imaging.structures import Structure
+from msljax.model.answer import Answer, share_outside
 from msljax.model.boundary import Boundary
 from msljax.model.calibration import Calibration
 from msljax.model.detector import Detector
@@ -144,8 +144,8 @@ class Model:
             own = [grids[self.grid_plans.index(part.grid_plan)] for part in self.part_model.parts]
             found = self.part_model(self.detector, boxes, own)
         features = confidence_features(found, grids[0], self.template, self.detector.undirected)
-        judge = self.calibration, edges, grids[0].is_blank
-        return self._answer(found.pose, found.landmarks, features, *judge)
+        calibration, is_blank = self.calibration, grids[0].is_blank
+        return self._answer(found.pose, found.landmarks, features, calibration, edges, is_blank)
 
     def frame(self, image: Image) -> Frame:
         """How an image is binned for the regions that `outline` reads."""
@@ -160,8 +160,9 @@ class Model:
             (answer.pose, answer.landmarks), (own.pose, own.landmarks)
         )
         features = jnp.concatenate([answer.features, own.features])
-        judge = self.boundary.calibration, edges, answer.confidence == 0
-        return self._answer(*better, features, *judge)._replace(segmentation=own.segmentation)
+        calibration, is_blank = self.boundary.calibration, answer.confidence == 0
+        answer = self._answer(*better, features, calibration, edges, is_blank)
+        return answer._replace(segmentation=own.segmentation)
 
     def _answer(
         self,

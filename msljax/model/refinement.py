@@ -6,6 +6,7 @@ the frame of the present box, to a step. A second round does the same from the b
 """
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -25,12 +26,14 @@ _LEAST_POINTS = 0.5  # a structure with less of the patch is missing
 _MOST_DEVIATIONS = 6.0  # a descriptor counts as at most this far from its mean
 _PENALTIES = 10.0 ** np.arange(-4, 1.1, 0.5)
 _FOLDS = 5
-_USUAL_TRUST, _PRIOR_CASES = 0.7, 20  # the mask's share in a blend, and how many cases that is worth
+_USUAL_TRUST = 0.7  # the mask's share in a blend, before any held-out case is seen
+_PRIOR_CASES = 20  # how many held-out cases that counts as
 _ROUND = 0.03  # an outline whose variances differ by less than this share has no clear angle
+_NEIGHBOURS = list(itertools.product((-1, 0, 1), repeat=3))
 _DIRECTIONS = {
     2: np.array([[np.cos(t), np.sin(t)] for t in np.arange(16) * np.pi / 8]),
-    3: np.array([d / np.linalg.norm(d) for d in np.indices((3,) * 3).reshape(3, -1).T - 1 if d.any()]),
-}  # fmt: skip
+    3: np.array([np.divide(d, math.hypot(*d)) for d in _NEIGHBOURS if any(d)]),
+}
 
 
 class Shape(NamedTuple):
@@ -77,7 +80,7 @@ def descriptors(patch: Patch, shape: Shape, pose: Pose) -> Float[jax.Array, " de
     return jnp.concatenate([moments.ravel(), extents, points.ravel(), tilt])
 
 
-def _moments(patch: Patch, weights: Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _moments(patch: Patch, weights: Array) -> tuple[Array, Array, Array]:
     """Each part's mass, centroid and covariance in the patch's frame."""
     sums, unit = jnp.asarray(weights), np.eye(len(patch.shape), dtype=int)
     for line in patch.lines:
@@ -88,11 +91,12 @@ def _moments(patch: Patch, weights: Array) -> tuple[jax.Array, jax.Array, jax.Ar
     return mass, mean, squares - mean[:, None] * mean[:, :, None]
 
 
-def _principal_angles(covariance: Float[jax.Array, "parts dim dim"]) -> jax.Array:
+def _principal_angles(covariance: Float[Array, "parts dim dim"]) -> jax.Array:
     """In each plane of two box axes, the turn onto the nearest principal axis, and the shear."""
     a, b = np.array(list(itertools.combinations(range(covariance.shape[-1]), 2))).T
     total = covariance[:, a, a] + covariance[:, b, b] + 1e-12
-    gap, shear = (covariance[:, a, a] - covariance[:, b, b]) / total, 2 * covariance[:, a, b] / total
+    gap = (covariance[:, a, a] - covariance[:, b, b]) / total
+    shear = 2 * covariance[:, a, b] / total
     clarity = (gap**2 + shear**2) / (gap**2 + shear**2 + _ROUND**2)
     angle = jnp.arctan2(shear * jnp.sign(gap), abs(gap) + 1e-9) / 2
     return jnp.concatenate([angle * clarity, shear], 1)
@@ -100,7 +104,7 @@ def _principal_angles(covariance: Float[jax.Array, "parts dim dim"]) -> jax.Arra
 
 def _support(
     patch: Patch, weights: Array, directions: Float[Array, "directions dim"]
-) -> tuple[jax.Array, jax.Array]:
+) -> tuple[Array, Array]:
     """How far the mask reaches along each direction, and at which point, both as soft maxima."""
     sharpness = _SHARPNESS / max(patch.size)
 
@@ -152,9 +156,8 @@ class Regression:
         patterns, of_output = np.unique(np.isfinite(targets).T, axis=0, return_inverse=True)
         for number, rows in enumerate(patterns):
             if rows.any():
-                own = of_output == number
-                fit = _ridge(inputs[rows], targets[rows][:, own].astype(float), groups[rows] % _FOLDS)
-                weights[:, own], bias[own] = fit
+                own, folds = of_output == number, groups[rows] % _FOLDS
+                weights[:, own], bias[own] = _ridge(inputs[rows], targets[rows][:, own], folds)
         return cls(*(own.astype(np.float32) for own in (mean, spread, weights, bias)))
 
 
@@ -165,7 +168,8 @@ def _ridge(inputs: np.ndarray, targets: np.ndarray, folds: np.ndarray) -> tuple[
     def weights_by_penalty(rows: np.ndarray) -> np.ndarray:
         values, vectors = np.linalg.eigh(inputs[rows].T @ inputs[rows])
         along = vectors.T @ (inputs[rows].T @ (targets[rows] - bias))
-        return vectors @ (along / (values[:, None] + _PENALTIES[:, None, None] * max(rows.sum(), 1)))
+        penalties = _PENALTIES[:, None, None] * max(rows.sum(), 1)
+        return vectors @ (along / (values[:, None] + penalties))
 
     errors = sum(
         abs(inputs[is_own] @ weights_by_penalty(~is_own) + bias - targets[is_own]).sum(1)
@@ -206,7 +210,8 @@ class Refinement:
 
         The centre, the rotation and the size each get one weight, and so does each landmark.
         """
-        dim, offered, wanted = search[0].dim, search[0].step_to(mask[0]), search[0].step_to(truth[0])
+        dim = search[0].dim
+        offered, wanted = search[0].step_to(mask[0]), search[0].step_to(truth[0])
         parts = zip(split_step(offered, dim), split_step(wanted, dim), strict=True)
         steps = join_step(dim, *itertools.starmap(_trust, parts))
         moves = (np.swapaxes(own[1] - search[1], 0, 1) for own in (mask, truth))

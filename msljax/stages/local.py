@@ -5,7 +5,6 @@ scan, so the network is quick.
 """
 
 import dataclasses
-import functools
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -69,7 +68,7 @@ def _on_slices(box: Pose, planes: int, voxel_from_work: Array) -> Pose:
     xp = namespace(box, voxel_from_work)
     densities = norm(voxel_from_work[:, :-1])  # in slices per unit of length
     cosines = matmul(voxel_from_work[:, :-1], box.rotation)[:, 0] / densities
-    axis = abs(cosines).argmax()
+    axis = xp.abs(cosines).argmax()
     row, density = voxel_from_work[axis] * xp.sign(cosines[axis]), densities[axis]
     normal, second = row[:-1] / density, box.rotation[:, 1]
     second = second - (second * normal).sum() * normal
@@ -153,14 +152,3 @@ class LocalStage:
         init = jax.jit(PointPredictor(self.trunk, self.outputs).init)
         params = init(key, np.zeros((1, *self.patch.shape), np.float32))["params"]
         return dataclasses.replace(self, params=params)
-
-
-def log_normaliser(logits: Float[Array, "structures *shape"]) -> Float[jax.Array, "*shape"]:
-    """What is subtracted from logits for log probabilities. The background's logit is 0."""
-    top = jax.lax.stop_gradient(functools.reduce(jnp.maximum, logits, 0.0))
-    return top + jnp.log(sum((jnp.exp(own - top) for own in logits), jnp.exp(-top)))
-
-
-def probabilities(logits: Float[Array, "structures *shape"]) -> jax.Array:
-    """Each structure's. The rest is the background's."""
-    return jnp.exp(logits - log_normaliser(logits))

@@ -69,7 +69,7 @@ def save(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
         "dim": model.dim,
         "landmark_names": model.landmark_names,
         **{name: describe(getattr(model, name), arrays) for name in _HOST_PARTS + _DEVICE_PARTS},
-        "own_code_responses": responses((model.detector, model.part_model, model.boundary), model.dim),
+        "own_code_responses": responses([getattr(model, n) for n in _DEVICE_PARTS], model.dim),
         "weights": weights,
     }
     with scratch_beside(path) as scratch:
@@ -122,8 +122,7 @@ def model_in(path: PathLike, manifest: dict[str, Any], custom: OwnCode) -> Model
         for stage in parts["detector"].stages:
             if stage.name in custom and isinstance(stage.evaluator, Network):
                 _check_shapes(stage.name, stage.evaluator)
-        with_stages = parts["detector"], parts["part_model"], parts["boundary"]
-        check_responses(with_stages, manifest["dim"], manifest["own_code_responses"])
+        check_responses([*parts.values()], manifest["dim"], manifest["own_code_responses"])
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     return Model(

@@ -12,9 +12,10 @@ from flax import struct
 from jaxtyping import Float
 
 from msljax.geometry import Array, Pose
+from msljax.imaging.label_maps import log_normaliser
 from msljax.imaging.regions import Region, read
 from msljax.stages.learning.schedule import Schedule, optimiser_for
-from msljax.stages.local import LocalStage, log_normaliser
+from msljax.stages.local import LocalStage
 
 STORED_ONE = 2**14
 """Training regions hold 16 bits, in which this stands for the top of the intensity window."""

@@ -10,10 +10,10 @@ from msljax.errors import InputError
 from msljax.imaging import Image, Spacing
 from msljax.imaging.label_maps import FoundMask
 from msljax.imaging.structures import measure_names
-from msljax.model.boundary import Segmentation
 from msljax.io.files import PathLike
 from msljax.io.images.reading import image_of
 from msljax.model import MIRRORED, Answer, Model, check_model, doubt_about
+from msljax.model.boundary import Segmentation
 from msljax.workflows.inference.searching import Search
 
 Source: TypeAlias = Image | Case | PathLike

@@ -11,9 +11,9 @@ import numpy as np
 from msljax.errors import InputError
 from msljax.geometry import Pose
 from msljax.imaging import Grid, Image, work_origin
+from msljax.imaging.grid import alike, padded
 from msljax.imaging.grid_plan import layout_of
 from msljax.imaging.preparation import prepare_on_device
-from msljax.imaging.grid import alike, padded
 from msljax.imaging.regions import Region, region_around
 from msljax.model import Answer, Model
 from msljax.model.program import Program

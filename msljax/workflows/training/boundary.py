@@ -11,16 +11,16 @@ import numpy as np
 from msljax.geometry import Pose
 from msljax.geometry.pose import parameter_count
 from msljax.imaging import GridPlan
+from msljax.imaging.label_maps import probabilities
 from msljax.imaging.regions import Region
 from msljax.methods import Fingerprint
 from msljax.methods.boundary import BoundarySettings, plan_patch, plan_training
-from msljax.methods.mask_statistics import mirror_partners
 from msljax.model import Boundary, Calibration
 from msljax.model.refinement import Refinement, Regression, Shape, descriptors, fit_rounds
 from msljax.progress import Progress
 from msljax.stages import LocalStage, MaskSet, PatchAugmentation, train_segmentation
 from msljax.stages.learning.segmentation import STORED_ONE
-from msljax.stages.local import BOUNDARY, probabilities
+from msljax.stages.local import BOUNDARY
 from msljax.workflows.labels.label_set import Labels, group_numbers
 from msljax.workflows.training.fitting import Fitter
 from msljax.workflows.training.masks import TrainingMasks, training_regions
@@ -28,21 +28,6 @@ from msljax.workflows.training.masks import TrainingMasks, training_regions
 _EXAMPLES_FOR_A_CASE = 4  # in fitting the refinement,
 _MOST_EXAMPLE_POINTS = 10**8  # as long as their probabilities are no more numbers than this
 _MOST_EXAMPLES = 2000
-
-
-def structure_swaps(masks: TrainingMasks, mirror: int | None) -> tuple[int, ...]:
-    """The index of the structure that each one becomes in the mirror image; see `mirror_partners`."""
-    points: dict[int, list[np.ndarray]] = {n: [] for n in range(len(masks.structures))}
-    for own in masks.statistics.values():
-        for structure, some in own.points.items():
-            points[masks.numbers[structure] - 1].append(some)
-    swaps, held = list(points), [index for index in points if points[index]]
-    if mirror is not None:
-        names = [masks.structures[index].name for index in held]
-        partners = mirror_partners([np.concatenate(points[n]) for n in held], names, mirror)
-        for index, partner in zip(held, partners, strict=True):
-            swaps[index] = held[partner]
-    return tuple(swaps)
 
 
 def fit_boundary(
@@ -87,7 +72,8 @@ def fit_boundary(
     if saved and (finished := saved.finished(BOUNDARY)):
         stage = finished[0]
     else:
-        for steps, stage in train_segmentation(key, stage, data, schedule, augmentation):  # noqa: B020
+        for steps, so_far in train_segmentation(key, stage, data, schedule, augmentation):
+            stage = so_far
             fitter.report(Progress("boundary stage", steps / schedule.steps))
         if saved:
             saved.add(BOUNDARY, stage)
@@ -97,17 +83,18 @@ def fit_boundary(
     rounds = _fit_refinement(stage, data.images, regions.pose, landmarks, groups, augmentation)
     trust = np.ones(parameter_count(fingerprint.dim)), np.ones(landmarks.shape[1])
     refinement = Refinement(rounds, *(own.astype(np.float32) for own in trust))
-    return Boundary(stage, refinement, masks.structures, step, Calibration.none())
+    offsets = np.zeros(stage.outputs, np.float32)
+    return Boundary(stage, refinement, offsets, masks.structures, step, Calibration.none())
 
 
 def _symmetries(fingerprint: Fingerprint, masks: TrainingMasks) -> tuple[np.ndarray, np.ndarray]:
-    """The signs of the box's axes that leave an example valid, and the structures' order for each."""
+    """The flips of the box's axes that keep an example valid, and the structures' order in each."""
     symmetry, plain = fingerprint.symmetry, np.arange(len(masks.structures))
     signs = np.array(list(itertools.product((1, -1), repeat=fingerprint.dim)), np.float32)
     flips = [own for own in signs if own.prod() > 0] if symmetry.undirected else [signs[0]]
     orders = [plain] * len(flips)
     if symmetry.mirror is not None:
-        orders += [np.array(structure_swaps(masks, symmetry.mirror))] * len(flips)
+        orders += [np.array(masks.swaps)] * len(flips)
         flips += [own * (1 - 2 * np.eye(fingerprint.dim)[symmetry.mirror]) for own in flips]
     return np.array(flips, np.float32), np.array(orders)
 

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import hashlib
 import itertools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +18,7 @@ from msljax.imaging.regions import Region, frame_of, region_around
 from msljax.imaging.structures import MAX_STRUCTURES, LabelMap, Structure
 from msljax.io.images.reading import images_of
 from msljax.io.labels.structures import label_map_reader
-from msljax.methods.mask_statistics import MaskStatistics, mask_statistics, thinned
+from msljax.methods.mask_statistics import MaskStatistics, mask_statistics, mirror_partners, thinned
 from msljax.progress import Progress
 from msljax.stages import LocalStage
 from msljax.stages.learning.segmentation import STORED_ONE
@@ -25,6 +26,9 @@ from msljax.workflows.executors import map_ahead
 from msljax.workflows.image_mapping import by_file
 
 R = TypeVar("R")
+
+MIN_MASKS = 5
+"""Fewer train no boundary."""
 
 REGION_VOXELS = 300_000_000
 """The most voxels of images and masks that a boundary is trained on. Further cases are left out."""
@@ -42,11 +46,20 @@ class TrainingMasks(NamedTuple):
       structures: those of all masks together.
       numbers: for a structure as some mask has it, its number among those, from 1.
       statistics: of each mask, by its case's number.
+      swaps: for each structure, the index of the one that it becomes in the mirror image.
     """
 
     structures: tuple[Structure, ...]
     numbers: dict[Structure, int]
     statistics: dict[int, MaskStatistics]
+    swaps: tuple[int, ...] = ()
+
+    @property
+    def digest(self) -> str:
+        """It changes with any mask, since each mask's points are drawn from all of its voxels."""
+        arrays = (own.all_points.tobytes() for own in self.statistics.values())
+        names = repr((self.structures, [*self.statistics])).encode()
+        return hashlib.sha256(b"".join([names, *arrays])).hexdigest()
 
 
 def imap_masks(
@@ -73,12 +86,13 @@ def imap_masks(
 
 
 def checked_masks(
-    cases: Sequence[Case], poses: Pose, report: Callable[[Progress], None]
+    cases: Sequence[Case], poses: Pose, mirror: int | None, report: Callable[[Progress], None]
 ) -> TrainingMasks:
     """Reads every mask that the cases name.
 
     Raises:
-      InputError: naming each one that is missing, empty or not at its box.
+      InputError: naming each one that is missing, empty or not at its box, or a structure that
+        has no mirror image across the box axis `mirror`.
     """
     numbers = [number for number, case in enumerate(cases) if case.mask is not None]
     statistics, problems = {}, []
@@ -105,7 +119,21 @@ def checked_masks(
     masks = TrainingMasks(*_united([own.structures for own in statistics.values()]), statistics)
     for line in itertools.islice(_doubts(cases, masks), 10):
         warnings.warn(line, stacklevel=3)
-    return masks
+    return masks._replace(swaps=_swaps(masks, mirror))
+
+
+def _swaps(masks: TrainingMasks, mirror: int | None) -> tuple[int, ...]:
+    points = collections.defaultdict(list)
+    for own in masks.statistics.values():
+        for structure, some in own.points.items():
+            points[masks.numbers[structure] - 1].append(some)
+    swaps, held = list(range(len(masks.structures))), list(points)
+    if mirror is not None:
+        names = [masks.structures[index].name for index in held]
+        partners = mirror_partners([np.concatenate(points[n]) for n in held], names, mirror)
+        for index, partner in zip(held, partners, strict=True):
+            swaps[index] = held[partner]
+    return tuple(swaps)
 
 
 def _united(
@@ -199,8 +227,8 @@ def training_regions(
         affine[:, -1] += affine[:, :-1] @ origin
         return origin, region, Region.of(renumbered[labels.voxels], affine), pose
 
-    kept, size = {}, 0
-    for number, result in imap_masks(cut, cases, np.random.default_rng(0).permutation(numbers).tolist()):
+    kept, size, shuffled = {}, 0, np.random.default_rng(0).permutation(numbers).tolist()
+    for number, result in imap_masks(cut, cases, shuffled):
         if isinstance(result, InputError):
             raise result
         kept[number], size = result, size + result[1].voxels.size + result[2].voxels.size

@@ -15,12 +15,13 @@ import numpy as np
 import msljax
 from msljax.cases import Case
 from msljax.errors import InputError, raise_if_any
-from msljax.geometry import AxisNaming
+from msljax.geometry import AxisNaming, stack
 from msljax.io.files import PathLike
 from msljax.io.models.checkpoints import checkpoints_in
 from msljax.io.tables.reader import read_cases
 from msljax.methods import Auto, Fsl, Msdl, Msl, Recipe
-from msljax.methods.fingerprint import fingerprint_of
+from msljax.methods.boundary import boundary_settings, is_boundary_setting
+from msljax.methods.fingerprint import Fingerprint, agreeing_boxes, fingerprint_of
 from msljax.methods.part_boxes import declared_parts
 from msljax.methods.settings import flattened, overridden
 from msljax.model import Calibration, Model, SizeRange, TrainingRecord
@@ -33,9 +34,12 @@ from msljax.workflows.labels.label_set import (
     held_out,
     usable_labels,
 )
-from msljax.workflows.reporting.evaluation import summarise
-from msljax.workflows.training.calibrating import calibration_and_answers
+from msljax.workflows.reporting.evaluation import summarise, summarise_masks
+from msljax.workflows.reporting.mask_evaluation import compare_masks
+from msljax.workflows.training.boundary import fit_boundary
+from msljax.workflows.training.calibrating import calibrated
 from msljax.workflows.training.fitting import Fitter, fit_ranker
+from msljax.workflows.training.masks import MIN_MASKS, TrainingMasks, checked_masks
 from msljax.workflows.training.validation import pixel_warning, validation_warning
 
 RECIPES: dict[str, Recipe] = {"auto": Auto(), "msl": Msl(), "fsl": Fsl(), "msdl": Msdl()}
@@ -43,6 +47,7 @@ RECIPES: dict[str, Recipe] = {"auto": Auto(), "msl": Msl(), "fsl": Fsl(), "msdl"
 VALIDATION_SHARE = 0.1
 
 _MOST_WARNINGS = 10
+_BOUNDARY_KEY = 1000  # folded into the key, as the parts' numbers are
 
 RANKING_SHARE = 0.2
 """With parts, the detectors do not see this further share of the cases, and the ranker does."""
@@ -57,6 +62,7 @@ def train(
     mirror: str | None = None,
     any_rotation: bool = False,
     parts: str | Sequence[str] | None = None,
+    boxes_only: bool = False,
     settings: Mapping[str, Any] | None = None,
     checkpoints: PathLike | None = None,
     resume: bool = False,
@@ -77,6 +83,7 @@ def train(
       any_rotation: search every orientation, not only those near the training examples.
       parts: landmarks that get detectors of their own, as in "apex,annulus_a+annulus_b". Their
         candidates vote on the object's box. A further fifth of the cases trains that vote.
+      boxes_only: leave out the boundary stage. Otherwise it is trained on the cases with a mask.
       settings: overrides, by the names in `Model.settings`.
       checkpoints: a folder in which each finished stage is saved. Delete it when you are done.
       resume: go on from the stages there. Cases, options and settings must be the same.
@@ -118,18 +125,37 @@ def train(
         mirror=axes.index(mirror) if mirror else None,
         any_rotation=any_rotation,
     )
+    naming = AxisNaming.of(labels.pose[used]) if fingerprint.symmetry.undirected else None
+    named = _named_alike(labels, used, fingerprint, naming) if undirected else labels
+    masks = None if boxes_only else _masks(named, used, fingerprint.symmetry.mirror, report)
+    of_boundary = {k: v for k, v in (settings or {}).items() if is_boundary_setting(k)}
+    settings = {k: v for k, v in (settings or {}).items() if k not in of_boundary}
     own_cases, key, part_model = [labels.cases[i] for i in used], jax.random.key(seed), None
     choices = recipe.name, seed, undirected, mirror, any_rotation, declared
-    chosen = flattened(overridden(recipe.defaults(fingerprint), settings or {}))
+    for_search = overridden(recipe.defaults(fingerprint), settings)
+    is_calibrated = recipe.grid_plan(fingerprint, for_search).window is not None
+    for_boundary = boundary_settings(fingerprint.dim, is_calibrated, of_boundary)
+    chosen = flattened(for_search) | (flattened(for_boundary, "boundary.") if masks else {})
     with contextlib.ExitStack() as stack:
         saved = None
         if checkpoints is not None:
-            identity = _identity(labels, digests, unseen, (choices, chosen))
+            identity = _identity(labels, digests, unseen, masks, (choices, chosen))
             run = Path(checkpoints), identity, fingerprint.dim, recipe.custom
             saved = stack.enter_context(checkpoints_in(*run, resume=resume, overwrite=overwrite))
-        fitter = Fitter(recipe, settings or {}, report, saved)
+        fitter = Fitter(recipe, settings, report, saved)
         whole = fitter.fit(key, own_cases, fingerprint)
         fitted = fitter.fit_parts(key, own_cases, fingerprint, declared)
+        boundary = masks and fit_boundary(
+            jax.random.fold_in(key, _BOUNDARY_KEY),
+            fitter,
+            named,
+            [number for number in used.tolist() if number in masks.statistics],
+            masks,
+            fingerprint,
+            whole.grid_plan,
+            for_boundary,
+            chosen.get("effort", 1.0),
+        )
     if parts:
         part_model = fit_ranker(
             whole, fitted, [labels.cases[i] for i in ranked], labels.pose[ranked], report
@@ -141,6 +167,9 @@ def train(
         for one, other in enumerate(fingerprint.symmetry.swaps)
         if one < other
     ]
+    if masks:
+        own = [structure.name for structure in masks.structures]
+        pairs += [[own[one], own[other]] for one, other in enumerate(masks.swaps) if one < other]
     options = {
         "undirected": undirected,
         "mirror": mirror,
@@ -158,21 +187,50 @@ def train(
         unit,
         names,
         whole.grid_plan,
-        AxisNaming.of(labels.pose[used]) if fingerprint.symmetry.undirected else None,
+        naming,
         Calibration.none(),
         TrainingRecord(recipe.name, int(seed), options, chosen, {}),
+        boundary,
     )
     fields_of_view = np.array([image.field_of_view for image in images])
     size_range = SizeRange.fit(np.asarray(labels.pose.size), fields_of_view, undirected)
     held_cases = [labels.cases[i] for i in np.flatnonzero(held)]
-    calibration, found = calibration_and_answers(
-        model, held_cases, np.array(outside), size_range, report
-    )
+    model, found = calibrated(model, held_cases, np.array(outside), size_range, report)
     errors = summarise(held_cases, found, undirected=undirected)
+    if boundary:
+        errors |= summarise_masks(compare_masks(held_cases, found).values())
     if warning := pixel_warning(held_cases, found) or validation_warning(errors):
         warnings.warn(warning, stacklevel=2)
     record = dataclasses.replace(model.record, validation=errors)
-    return dataclasses.replace(model, calibration=calibration, record=record)
+    return dataclasses.replace(model, record=record)
+
+
+def _named_alike(
+    labels: Labels, used: np.ndarray, fingerprint: Fingerprint, naming: AxisNaming | None
+) -> Labels:
+    """Undirected labels with their axes named as the model's answers will name theirs."""
+    if naming:
+        return dataclasses.replace(labels, pose=stack([*map(naming, labels.pose)]))
+    poses = list(agreeing_boxes(labels.pose, labels.landmarks)[0])
+    for number, pose in zip(used, fingerprint.pose, strict=True):
+        poses[number] = pose
+    return dataclasses.replace(labels, pose=stack(poses))
+
+
+def _masks(
+    labels: Labels, used: np.ndarray, mirror: int | None, report: Callable[[Progress], None]
+) -> TrainingMasks | None:
+    """What the masks hold, if there are enough to learn from."""
+    count = sum(labels.cases[number].mask is not None for number in used)
+    if count >= MIN_MASKS:
+        return checked_masks(labels.cases, labels.pose, mirror, report)
+    if any(case.mask is not None for case in labels.cases):
+        warnings.warn(
+            f"only {count} of the cases that are not held out have a mask, and a boundary needs "
+            f"{MIN_MASKS}, so this model will find boxes only",
+            stacklevel=3,
+        )
+    return None
 
 
 def _checked(
@@ -189,12 +247,17 @@ def _checked(
 
 
 def _identity(
-    labels: Labels, digests: Sequence[bytes], unseen: np.ndarray, choices: Any
+    labels: Labels,
+    digests: Sequence[bytes],
+    unseen: np.ndarray,
+    masks: TrainingMasks | None,
+    choices: Any,
 ) -> dict[str, str]:
     arrays = *jax.tree.leaves(labels.pose), labels.landmarks, unseen
     cases = b"".join([*digests, *(array.tobytes() for array in arrays)])
     return {
         "other cases or another split": hashlib.sha256(cases).hexdigest(),
+        "other masks": masks.digest if masks else "",
         "other options or settings": repr(choices),
         "another version of msljax": msljax.__version__,
     }
