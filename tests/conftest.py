@@ -12,6 +12,17 @@ from msljax.workflows.phantoms import phantoms
 
 QUICK = SETTINGS["auto"]
 
+# Most of the suite's time goes into compiling programs that run only briefly. XLA aborts on a flag
+# that it no longer has, so newer versions keep their defaults. Your own XLA_FLAGS replace these.
+QUICK_COMPILATION = (
+    "--xla_backend_optimization_level=1",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_cpu_parallel_codegen_split_count=1",
+    "--xla_cpu_use_fusion_emitters=false",
+)
+if jax.__version_info__ < (0, 12):
+    os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILATION))
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
