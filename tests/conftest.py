@@ -1,3 +1,4 @@
+import dataclasses
 import os
 
 import jax
@@ -28,7 +29,7 @@ if jax.__version_info__ < (0, 12):
 def pytest_collection_modifyitems(items):
     """Tests of the shared model go to one process, so that it is trained once."""
     for item in items:
-        group = "model" if "model" in item.fixturenames else item.path.stem
+        group = "model" if "masked_model" in item.fixturenames else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
 
 
@@ -78,9 +79,25 @@ def tables(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def model(tables):
+def masked_cases(tables):
+    """The training table's cases, of which four in five have their masks in memory."""
+    cases = msljax.read_cases(tables / "train.csv")
+    for number, made in enumerate(phantoms(len(cases), max_turn_deg=40, masks=True)):
+        if number % 5:
+            masks = {"mask": made.mask, "mask_values": made.mask_values}
+            cases[number] = dataclasses.replace(cases[number], **masks)
+    return cases
+
+
+@pytest.fixture(scope="session")
+def masked_model(masked_cases):
     with pytest.warns(UserWarning, match="8 held-out cases are too few to judge"):
-        return msljax.train(tables / "train.csv", mirror="y", settings=QUICK)
+        return msljax.train(masked_cases, mirror="y", settings=QUICK)
+
+
+@pytest.fixture(scope="session")
+def model(masked_model):
+    return masked_model.without_boundary()
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ from msljax.io.models.schema import SCHEMA
 KEYS = """
 AxisNaming: by_size rotation;
 Boosted: features prior tree;
+Boundary: calibration offsets refinement stage step structures;
 Calibration: bias least_confidence most_confidence most_outside size_range usual weights;
 Candidates: history landmarks pose score;
 Detector: cluster_radius looks places stages start sure_score undirected;
@@ -21,16 +22,20 @@ GridPlan: field_of_view quantiles raster scale_range spacing window zoom_exponen
 Haar: cell corner taps weights;
 Intensities: level linear side;
 LocalPatches: joint patch shape stride widths;
+LocalStage: name outputs params patch trunk window;
 Neighbours: offsets;
 Network: features landmark_mean landmark_unit points shear_unit standardise step_unit trunk
   turn_doubt variables;
 Orientations: rotations;
 Part: detector grid_plan landmarks limits place;
 PartModel: parts ranker;
+Patch: axes center on_slices shape size;
 Pose: center rotation size;
 Positions: counts phase steps;
 Ranker: alpha feature z;
 RasterPlan: angles_deg level;
+Refinement: landmark_trust rounds step_trust;
+Regression: bias mean spread weights;
 Sieve: chunk evaluator floor room;
 SizeRange: field_of_view high low median spread undirected;
 Sizes: sizes;
@@ -38,8 +43,10 @@ SparseMLP: activation widths;
 Stage: chunk evaluator inherit keep knows name passes pool separation sieves space;
 Steerable: direction kind level point;
 Steps: steps;
+Structure: name value;
 Template: edges features points shades;
 Tree: bias children share softness threshold weight;
+UNet: blocks in_plane widths;
 """
 
 
@@ -53,8 +60,8 @@ def test_the_stored_tags_and_keys_are_those_of_format_4():
 def test_every_field_of_a_stored_class_has_one_key(tag):
     cls, attributes = SCHEMA[tag]
     added_by_flax = {"parent", "name"} if issubclass(cls, nn.Module) else set()
-    fields = {field.name for field in dataclasses.fields(cls)} - added_by_flax
-    assert sorted(attributes.values()) == sorted(fields)
+    fields = cls._fields if issubclass(cls, tuple) else [f.name for f in dataclasses.fields(cls)]
+    assert sorted(attributes.values()) == sorted(set(fields) - added_by_flax)
 
 
 def test_the_stages_of_earlier_formats_learn_what_they_know():

@@ -36,12 +36,12 @@ class Stopped(Exception):  # noqa: N818
     pass
 
 
-def test_a_resumed_run_with_the_same_seed_gives_the_same_model(model, tables, tmp_path):
-    reports = []
+def test_a_resumed_run_with_the_same_seed_gives_the_same_model(masked_model, masked_cases, tmp_path):
+    model, reports = masked_model, []
 
-    def train(progress, **more):
+    def train(progress, cases=masked_cases, **more):
         options = {"mirror": "y", "settings": QUICK, "checkpoints": tmp_path, "resume": True} | more
-        return msljax.train(tables / "train.csv", progress=progress, **options)
+        return msljax.train(cases, progress=progress, **options)
 
     def stop_in_the_fourth_stage(progress):
         if progress.task == "scale stage":
@@ -53,13 +53,17 @@ def test_a_resumed_run_with_the_same_seed_gives_the_same_model(model, tables, tm
         train(None, resume=False)
     with pytest.raises(InputError, match="other options"):
         train(None, mirror=None)
+    with pytest.raises(InputError, match="other masks"):
+        train(None, [*masked_cases[:-1], dataclasses.replace(masked_cases[-1], mask=None)])
     with lowering_each_program() as lowered, pytest.warns(UserWarning, match="too few"):
         again = train(reports.append)
-    assert {"_take_steps", "draw_examples", "survivors_of"} <= lowered
-    for a, b in zip(*(jax.tree.leaves(m.detector) for m in (model, again)), strict=True):
+    assert {"_take_steps", "draw_examples", "survivors_of", "_take_step", "_examples"} <= lowered
+    for a, b in zip(*(jax.tree.leaves(m) for m in (model, again)), strict=True):
         np.testing.assert_array_equal(a, b)
     assert (again.validation, again.calibration) == (model.validation, model.calibration)
     stages = [report for report in reports if report.task.endswith("stage")]
+    assert stages[-1].task == "boundary stage"
+    stages = [report for report in stages if report.task != "boundary stage"]
     assert stages[0].task == "scale stage"
     assert [report.done for report in stages] == sorted(report.done for report in stages)
     assert stages[-1].done == pytest.approx(1)

@@ -38,7 +38,7 @@ class PatchScores(NamedTuple):
         """Finds the bounds. They are in reverse order if there is no such point."""
         top, bounds = functools.reduce(jnp.maximum, scores), []
         for axis, length in enumerate(top.shape):
-            is_used = top.max([other for other in range(top.ndim) if other != axis]) > 0
+            is_used = top.max(tuple(other for other in range(top.ndim) if other != axis)) > 0
             index = np.arange(length)
             bounds.append([jnp.where(is_used, index, length).min(), (is_used * index).max()])
         return cls(box, scores, jnp.array(bounds).T)

@@ -95,13 +95,17 @@ def calibrated(
     )
     boundary = dataclasses.replace(boundary, calibration=calibration)
     model = dataclasses.replace(model, boundary=jax.device_put(boundary))
-    search = Search(model)
 
-    def answer(number: int, image: Image | InputError) -> Detection:
+    def answer(number: int, image: Image | InputError) -> Detection | None:
         if isinstance(image, InputError):
             raise image
-        return judged(model, cases[number], image, search([image])[0])
+        if (real := held[number].real) is None:
+            return None
+        region = region_for(model, image, real.answer.pose).padded()
+        found = outline(region, real.answer, image.edges)
+        return judged(model, cases[number], image, found.shifted(work_origin(image)))
 
+    outline = model.outline_program
     return model, [*map_images(answer, cases, report, "validating")]
 
 
