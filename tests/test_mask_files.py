@@ -7,7 +7,7 @@ import nibabel
 import numpy as np
 import PIL.Image
 import pytest
-import SimpleITK as sitk
+import SimpleITK as sitk  # noqa: N813
 from dicom_files import dataset, geometry, save, write_series
 from helpers import itk_image, oblique_affine, random_rotations
 
