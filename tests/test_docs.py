@@ -74,6 +74,12 @@ def test_the_readme_and_the_examples_that_use_its_model(short_trainings):
         write_nifti(name, new.image.voxels)
     run_commands("README.md")
     assert Path("msljax-demo/boxes.png").stat().st_size > 10_000
+    assert (
+        msljax.evaluate("msljax-demo/test.csv", "msljax-demo/found.csv")["structures"]["cavity"][
+            "dice"
+        ]["median"]
+        > 0.7
+    )
     assert main(["demo"]) == 2  # its files are not replaced unasked
     readme, results, research = ({}, {}, {})
     exec(*blocks("README.md", "python"), readme)
@@ -115,8 +121,7 @@ class TestVolumes:
             for phase, share in {"ED": 0, "ES": ejected}.items():
                 (case,), name = hearts(1, number, share), f"patient{number}_{phase}.nii.gz"
                 msljax.write_image(as_ct(case), f"{'images' if number < 15 else 'new'}/{name}")
-                if number < 15:
-                    msljax.write_image(case.mask, f"labels/{name}")
+                msljax.write_image(case.mask, f"{'labels' if number < 15 else 'truth'}/{name}")
         frames = [as_ct(*hearts(1, 99, share)) for share in (0.2, 0.5, 0.3, 0)]
         cine = nibabel.Nifti1Image(np.stack([f.voxels for f in frames], -1), frames[0].affine)
         Path("cines").mkdir()
@@ -146,16 +151,13 @@ class TestVolumes:
         np.testing.assert_allclose(
             [*names["fractions"].values()], [*self.FRACTIONS, 0.5], atol=0.08
         )
-        found, true = msljax.read_image("found/patient15_ED.nii.gz"), hearts(1, 15)[0].mask
-        assert (found.voxels == true.voxels)[(found.voxels | true.voxels) > 0].mean() > 0.7
 
-    def test_unseen_volumes_are_found(self, trained):
-        cases = hearts(7, 50)
-        found = msljax.detect_all(trained, map(as_ct, cases))
-        middles = [case.mask.to_world(np.argwhere(case.mask.voxels)).mean(0) for case in cases]
-        errors = np.linalg.norm(np.subtract([one.pose.center for one in found], middles), axis=1)
+    def test_unseen_volumes_are_found_and_outlined(self, folder, trained):
+        truth = msljax.label(folder / "new", folder / "truth", mask_values="lv=1,myo=2").cases
+        summary = msljax.evaluate(truth, folder / "phases.csv", undirected=True)
         assert trained.settings["intensity"] == "calibrated"
-        assert np.median(errors) < 15  # the diagonal is about 120 mm
+        assert summary["corner"]["median"] < 15  # the diagonal is about 125 mm
+        assert summary["structures"]["lv"]["dice"]["median"] > 0.85
 
     def test_storage_order_does_not_move_the_box(self, trained):
         image = as_ct(*hearts(1, 51))

@@ -26,6 +26,7 @@ def run(arguments: list[str], options: flags.FlagValues) -> int:
         summary = run_demo(folder, options.dim, overwrite=options.overwrite, progress=show)
     print(f"On phantoms that training never saw:\n{display.error_table(summary)}")
     display.say(
-        f"The boxes are drawn in {folder / 'boxes.png'}, beside the images, tables and model."
+        f"The boxes and outlines are drawn in {folder / 'boxes.png'} and {folder / 'report.html'}, "
+        "beside the images, masks, tables and model."
     )
     return 0

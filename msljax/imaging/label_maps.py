@@ -84,7 +84,11 @@ def painted(
     origin = axes @ (first - frame.voxel_from_work[:, -1]) - to_points @ box.center
     origin += (lattice - 1) / 2
     longest_first = np.argsort([-length for length in target.shape], kind="stable")
-    target, axes, block = target.transpose(longest_first), axes[:, longest_first], _BLOCK[len(shape)]
+    target, axes, block = (
+        target.transpose(longest_first),
+        axes[:, longest_first],
+        _BLOCK[len(shape)],
+    )
     starts = list(itertools.product(*map(range, [0] * len(shape), target.shape, block)))
     scores = jax.device_put(mask.scores) if len(starts) > 1 else mask.scores
     for start in starts:

@@ -101,7 +101,9 @@ def plan_patch(
     # Across thick slices, the first levels keep their resolution until they are nearly isotropic.
     ratio = spacing[first] / np.median(spacing) if on_slices else 1.0
     kept = min(round(math.log2(ratio)), len(settings.widths))
-    blocks = [(1 if level < kept else 2, *(2,) * (dim - 1)) for level in range(len(settings.widths))]
+    blocks = [
+        (1 if level < kept else 2, *(2,) * (dim - 1)) for level in range(len(settings.widths))
+    ]
     unit = np.prod(blocks, 0)
     shape = (np.maximum(np.rint(counts[axes] / unit), 1) * unit).astype(int)
     patch = Patch(

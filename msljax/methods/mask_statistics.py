@@ -88,7 +88,9 @@ def mirror_partners(
     dim, reach = points[0].shape[1], np.quantile(abs(np.concatenate(points)), 0.99, axis=0)
     limits = np.stack([-reach, reach], 1) * 1.01 + [-1e-6, 1e-6]
     atlases = np.array([np.histogramdd(own, _ATLAS_BINS[dim], limits)[0] for own in points])
-    plain, mirrored = (own.reshape(len(points), -1) for own in (atlases, np.flip(atlases, axis + 1)))
+    plain, mirrored = (
+        own.reshape(len(points), -1) for own in (atlases, np.flip(atlases, axis + 1))
+    )
     lengths = np.linalg.norm(plain, axis=1) + 1e-9
     likeness = mirrored @ plain.T / np.outer(lengths, lengths)
     partners = likeness.argmax(1)

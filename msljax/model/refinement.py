@@ -91,7 +91,10 @@ def _principal_angles(covariance: Float[jax.Array, "parts dim dim"]) -> jax.Arra
     """In each plane of two box axes, the turn onto the nearest principal axis, and the shear."""
     a, b = np.array(list(itertools.combinations(range(covariance.shape[-1]), 2))).T
     total = covariance[:, a, a] + covariance[:, b, b] + 1e-12
-    gap, shear = (covariance[:, a, a] - covariance[:, b, b]) / total, 2 * covariance[:, a, b] / total
+    gap, shear = (
+        (covariance[:, a, a] - covariance[:, b, b]) / total,
+        2 * covariance[:, a, b] / total,
+    )
     clarity = (gap**2 + shear**2) / (gap**2 + shear**2 + _ROUND**2)
     angle = jnp.arctan2(shear * jnp.sign(gap), abs(gap) + 1e-9) / 2
     return jnp.concatenate([angle * clarity, shear], 1)

@@ -18,9 +18,15 @@ from .learning.samples import Samples as Samples
 from .learning.samples import Tolerance as Tolerance
 from .learning.samples import draw_samples as draw_samples
 from .learning.schedule import Schedule as Schedule
+from .learning.segmentation import MaskSet as MaskSet
+from .learning.segmentation import PatchAugmentation as PatchAugmentation
+from .learning.segmentation import train_segmentation as train_segmentation
 from .learning.training_set import Shards as Shards
 from .learning.training_set import Symmetry as Symmetry
 from .learning.training_set import TrainingSet as TrainingSet
+from .local import Local as Local
+from .local import LocalStage as LocalStage
+from .local import Patch as Patch
 from .looks import search_until_sure as search_until_sure
 from .network import Network as Network
 from .sieves import Sieve as Sieve
@@ -36,9 +42,3 @@ from .stage import Stage as Stage
 from .stage import run_stage as run_stage
 from .stage import search as search
 from .stage import sifted as sifted
-from .local import Local as Local
-from .local import LocalStage as LocalStage
-from .local import Patch as Patch
-from .learning.segmentation import MaskSet as MaskSet
-from .learning.segmentation import PatchAugmentation as PatchAugmentation
-from .learning.segmentation import train_segmentation as train_segmentation
