@@ -159,6 +159,10 @@ class TestVolumes:
         assert summary["corner"]["median"] < 15  # the diagonal is about 125 mm
         assert summary["structures"]["lv"]["dice"]["median"] > 0.85
 
+    def test_info_lists_the_structures_with_their_dice(self, folder, run):
+        out = run("info", folder / "heart.model")[1]
+        assert "structures: lv=1, myo=2" in out and "structure myo: Dice" in out
+
     def test_storage_order_does_not_move_the_box(self, trained):
         image = as_ct(*hearts(1, 51))
         expected = msljax.detect(trained, image).pose

@@ -50,13 +50,17 @@ def _model(path: Path) -> Iterator[str]:
     plan, unit = model["grid_plan"], model["unit"]
     yield f"model: {model['method']}, {model['dim']}D, in {unit}, format {model['format_version']}"
     yield f"landmarks: {', '.join(model['landmark_names']) or 'none'}"
+    boundary = model["boundary"] or {}
+    structures = [f"{own['name']}={own['value']}" for own in boundary.get("structures", ())]
+    yield f"structures: {', '.join(structures) or 'none'}"
     yield f"seed: {model['seed']}"
     yield from (f"{name}: {value}" for name, value in model["options"].items())
     zoom = ", following the field of view" if plan["zoom_exponent"] else ""
     yield f"working spacing: {plan['spacing']:.3g} {unit}{zoom}"
     yield f"intensity window: {_numbers(plan['window'] or (), ' to ') or 'from each image'}"
-    yield f"ok from a confidence of: {model['calibration']['least_confidence']:.2f}"
-    yield f"stages: {', '.join(stage['name'] for stage in model['detector']['stages'])}"
+    yield f"ok from a confidence of: {(boundary or model)['calibration']['least_confidence']:.2f}"
+    stages = [*model["detector"]["stages"], *([boundary["stage"]] if boundary else [])]
+    yield f"stages: {', '.join(stage['name'] for stage in stages)}"
     yield f"\nOn held-out cases:\n{error_table(model['validation'])}"
     if warning := validation_warning(model["validation"]):
         yield f"warning: {warning}"
