@@ -54,7 +54,7 @@ def short_trainings(monkeypatch):
     )
     monkeypatch.setitem(demo._EFFORT, 2, EFFORT)
     monkeypatch.setitem(demo._CASES, 2, {"train": 100, "test": 5})
-    monkeypatch.setitem(calibrating._TRIALS, 2, 40)
+    monkeypatch.setitem(calibrating._EXAMPLES, 2, 40)
 
 
 def write_nifti(name, voxels):
@@ -134,9 +134,9 @@ class TestVolumes:
             patch.chdir(folder := tmp_path_factory.mktemp("hearts"))
             patch.setattr(shards, "SHARD_VOXELS", 2_000_000)  # as if they did not fit into memory
             patch.setattr(shards, "_LEAST_IN_A_SHARD", 1)
-            patch.setitem(calibrating._TRIALS, 3, 9)
+            patch.setitem(calibrating._EXAMPLES, 3, 9)
             cls.write_patients()
-            run_commands(cls.PAGE, train=["--set=effort=0.1"])
+            run_commands(cls.PAGE, train=["--set=effort=0.1", "--set=boundary.steps=1500"])
         return folder
 
     @pytest.fixture(scope="class")

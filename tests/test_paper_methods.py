@@ -25,7 +25,7 @@ def trained(method, programs, count=40, **options):
 
 @pytest.fixture(autouse=True)
 def few_trials(monkeypatch):
-    monkeypatch.setitem(calibrating._TRIALS, 2, 16)
+    monkeypatch.setitem(calibrating._EXAMPLES, 2, 16)
 
 
 @pytest.fixture(scope="module")
