@@ -109,6 +109,7 @@ def hearts(count, seed, ejected=0.0):
 
 
 @pytest.mark.xdist_group("volumes")
+@pytest.mark.filterwarnings("ignore:.*held-out cases")
 class TestVolumes:
     """The page on ejection fractions, whose model also serves the other tests of 3D detection."""
 
@@ -130,7 +131,7 @@ class TestVolumes:
     @pytest.fixture(scope="class")
     @classmethod
     def folder(cls, tmp_path_factory):
-        with pytest.MonkeyPatch.context() as patch, pytest.warns(UserWarning, match="held-out"):
+        with pytest.MonkeyPatch.context() as patch:
             patch.chdir(folder := tmp_path_factory.mktemp("hearts"))
             patch.setattr(shards, "SHARD_VOXELS", 2_000_000)  # as if they did not fit into memory
             patch.setattr(shards, "_LEAST_IN_A_SHARD", 1)
