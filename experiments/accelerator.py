@@ -53,8 +53,9 @@ def measure(name: str, scratch: Path) -> None:
     model, images = msljax.load(path), [image_of(c) for c in msljax.read_cases(folder / "val.csv")]
     for size in map(int, BATCHES.value):
         peer = peer_ms(name, f"--batch={min(size, _LARGEST_PEER_BATCH[model.dim])}")
-        own = rate(model, images, size)
-        print(f"  in batches of {size}: {own:,.0f} a second; the peer {1e3 / peer:,.0f}")
+        boxes, masks = (rate(own, images, size) for own in (model.without_boundary(), model))
+        print(f"  in batches of {size}, a second: {boxes:,.0f} boxes, {masks:,.0f} masks; ", end="")
+        print(f"the peer {1e3 / peer:,.0f}")
 
 
 def main(_: list[str]) -> None:

@@ -33,13 +33,13 @@ _LARGE, _NOISE_HU = (512, 512, 600), 20
 _PEAK = """
 import re, sys, msljax
 model = msljax.load(sys.argv[1])
-msljax.detect(model, sys.argv[2])
+msljax.detect(model, sys.argv[2]).mask.voxels
 def memory(name):  # getrusage would give the parent's peak
     return 1024 * int(re.search(name + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
 idle = memory("VmRSS")
-msljax.detect(model, sys.argv[3])
+msljax.write_image(msljax.detect(model, sys.argv[3]).mask, sys.argv[5])
 more = memory("VmHWM") - idle
-print(f"memory beyond the idle process: {more / int(sys.argv[4]):.2f} × the decoded size")
+print(f"with its mask, beyond the idle process: {more / int(sys.argv[4]):.2f} × the decoded size")
 """
 
 
@@ -62,12 +62,9 @@ def files(scratch: Path) -> None:
             folder = scratch / name / str(10 * number // count)
             folder.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, folder / f"{number}_{source.name}")
-        words = (
-            f"--model={model_of(name)}",
-            f"--output={scratch / 'found.csv'}",
-            "--overwrite",
-            *more,
-        )
+        table = f"--output={scratch / f'{name}.csv'}"
+        any_words = f"--model={model_of(name)}", table, "--overwrite", *more
+        words = *any_words, "--boxes_only"
         cache = keeping_programs(scratch)
         first, second = (command("detect", scratch / name, *words, **cache) for _ in range(2))
         tenth, peer = command("detect", scratch / name / "0", *words), peer_ms(name) * count / 1e3
@@ -76,6 +73,9 @@ def files(scratch: Path) -> None:
             command("detect", scratch / name, *words, f"--workers={n}", **cache) for n in (1, 2)
         )
         print(f"  with those and one worker: {one}; two: {two}")
+        measures = command("detect", scratch / name, *any_words)
+        masks = command("detect", scratch / name, *any_words, f"--masks={scratch / f'{name}-masks'}")
+        print(f"  a first run with measures: {measures}; with mask files too: {masks}")
         print(f"  a tenth of them: {tenth}; the peer's network alone: {peer:.1f} s", flush=True)
 
 
@@ -121,7 +121,7 @@ def large(scratch: Path) -> None:
         f"{_LARGE}: {own:.2f} s, {own / plain:.2f} × reading and decompressing; {error:.1f} mm off",
         flush=True,
     )
-    python("-c", _PEAK, model_of("mandible"), case.image, path, voxels.nbytes)
+    python("-c", _PEAK, model_of("mandible"), case.image, path, voxels.nbytes, scratch / "m.nii.gz")
 
 
 def training(scratch: Path) -> None:

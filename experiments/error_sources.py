@@ -1,4 +1,4 @@
-"""Where the default method's corner error on val arises: by stage, and by part of the pose.
+"""Where the default search's corner error on val arises: by stage, and by part of the pose.
 
 python -m experiments.error_sources --data=DATA
 """
@@ -36,7 +36,7 @@ def main(_: list[str]) -> None:
     rows = []
     for name in sets.SETS.value:
         run = sets.trained(name, 0)
-        model, cases = msljax.load(run.model), msljax.read_cases(run.val)
+        model, cases = msljax.load(run.model).without_boundary(), msljax.read_cases(run.val)
         errors = np.array([sources(model, case) for case in cases]).T
         misses = (errors > [MISS_SHARE * np.linalg.norm(c.pose.size) for c in cases]).sum(1)
         rows.append([name, *map("{:.1f} ({})".format, errors.mean(1), misses)])

@@ -17,7 +17,7 @@ PLOT = flags.DEFINE_string("plot", None, "The picture to write.")
 
 
 def main(_: list[str]) -> None:
-    """Prints the mean corner errors and the misses, and draws the former."""
+    """Prints the mean corner errors with the misses and the Dice, and draws the first."""
     logging.set_verbosity(logging.WARNING)  # Orbax is talkative
     counts, names, rows = list(map(int, COUNTS.value)), sets.SETS.value, []
     figure = Figure((2.6 * len(names), 2.6), layout="constrained")
@@ -26,18 +26,21 @@ def main(_: list[str]) -> None:
         for count in [*counts, 0]:
             runs = [sets.trained(name, int(seed), count=count) for seed in SEEDS.value]
             errors = [sets.errors(name, run) for run in runs]
-            figures.append(np.mean([(e["corner"]["mean"], e["misses"]) for e in errors], 0))
+            each = [
+                (e["corner"]["mean"], e["misses"], sets.mean_of_structures(e, "dice")) for e in errors
+            ]
+            figures.append(np.mean(each, 0))
         cases = [*counts, len(msljax.read_cases(sets.table(name, "train")))]
-        rows.append([name, *(f"{corner:.2f} ({misses:.2g})" for corner, misses in figures)])
+        rows.append([name, *("{:.2f} ({:.2g}); {:.3f}".format(*own) for own in figures)])
         axes.semilogx(cases, np.transpose(figures)[0], "o-", label="msljax")
         if sets.PEER.value:
-            peer = sets.peer_errors(name)[0]["corner"]["mean"]
+            peer = sets.peer_errors(name)["corner"]["mean"]
             axes.axhline(peer, color="grey", linestyle="--", label="the peer, on all cases")
         axes.set(title=name, xlabel="training cases", ylim=(0, 1.1 * axes.get_ylim()[1]))
         ticks = [count for count in counts if count < 0.7 * cases[-1]] + cases[-1:]
         axes.set_xticks(ticks, map(str, ticks))
         axes.minorticks_off()
-    print_table(["Corner error (misses)", *counts, "all"], rows)
+    print_table(["Corner error (misses); Dice", *counts, "all"], rows)
     if PLOT.value:
         figure.axes[0].set_ylabel("mean corner error, mm")
         figure.axes[0].legend(frameon=False)

@@ -82,6 +82,7 @@ def trained(name: str, settings: Mapping[str, Any] | None = None, **options: Any
             mirror=MIRROR.value,
             undirected=UNDIRECTED.value,
             any_rotation=TURNED.value,
+            boxes_only=True,
             settings={
                 **dict(change.partition("=")[::2] for change in SET.value),
                 **(settings or {}),

@@ -42,7 +42,7 @@ def trained(name: str, seed: int, *, count: int = 0, any_rotation: bool = False)
         model += f"-{count}"
         train = _some_groups(train, count, seed, output / f"{model}.train.csv")
     if any_rotation:
-        model, options = f"{model}-any_rotation", [*options, "--any_rotation"]
+        model, options = f"{model}-any_rotation", [*options, "--any_rotation", "--boxes_only"]
         val = write_turned(val, output / f"{name}-turned")
     if not (record := output / f"{model}.cost.json").exists():
         cost = command("train", train, f"--model={output / model}", "--overwrite", *options)
@@ -51,15 +51,23 @@ def trained(name: str, seed: int, *, count: int = 0, any_rotation: bool = False)
     return Run(output / model, val, Cost(*cost), cores)
 
 
-def errors(name: str, run: Run) -> dict[str, Any]:
-    """The figures of `msljax.evaluate` for the table that `msljax detect` writes."""
-    if not (found := run.model.with_name(f"{run.model.name}.csv")).exists():
-        command("detect", run.val, f"--model={run.model}", f"--output={found}")
-    return msljax.evaluate(run.val, found, undirected=_is_undirected(name))
+def found(run: Run, *, boxes_only: bool = False) -> Path:
+    """The table that `msljax detect` writes for val, with its masks."""
+    stem = run.model.with_name(f"{run.model.name}-{'boxes' if boxes_only else 'masks'}")
+    if not (path := stem.with_name(f"{stem.name}.csv")).exists():
+        option = "--boxes_only" if boxes_only else f"--masks={stem}"
+        command("detect", run.val, f"--model={run.model}", f"--output={path}", option)
+    return path
 
 
-def peer_errors(name: str) -> tuple[dict[str, Any], Cost | None]:
-    """The same for the peer, and what its training and answering took, if it was run."""
+def errors(name: str, run: Run, *, boxes_only: bool = False) -> dict[str, Any]:
+    """The figures of `msljax.evaluate` for that table."""
+    answers = found(run, boxes_only=boxes_only)
+    return msljax.evaluate(run.val, answers, undirected=_is_undirected(name))
+
+
+def peer_found(name: str) -> tuple[Path, Cost | None]:
+    """The peer's table, and what its training and answering took, if it was run."""
     folder, cost = Path(PEER.value) / "answers", None
     if PEER_MINUTES.value:
         folder = Path(OUTPUT.value) / f"peer-{PEER_MINUTES.value:g}"
@@ -67,8 +75,17 @@ def peer_errors(name: str) -> tuple[dict[str, Any], Cost | None]:
             words = Path(PEER.value) / "unet.py", Path(DATA.value) / name, folder
             record.write_text(json.dumps(process(PEER_PYTHON.value, *words, PEER_MINUTES.value)))
         cost = Cost(*json.loads(record.read_text()))
-    found = folder / f"{name}_val.csv"
-    return msljax.evaluate(table(name, "val"), found, undirected=_is_undirected(name)), cost
+    return folder / f"{name}_val.csv", cost
+
+
+def peer_errors(name: str) -> dict[str, Any]:
+    """The figures of `msljax.evaluate` for that table."""
+    return msljax.evaluate(table(name, "val"), peer_found(name)[0], undirected=_is_undirected(name))
+
+
+def mean_of_structures(errors: dict[str, Any], key: str) -> float:
+    """A mask's mean "dice", "surface" or "hd95"."""
+    return float(np.mean([own[key]["mean"] for own in errors["structures"].values()]))
 
 
 def _is_undirected(name: str) -> bool:

@@ -24,7 +24,7 @@ _IMAGES, _ROUNDS = 40, 15
 def main(_: list[str]) -> None:
     """Prints processor times, which are what a cohort on all cores pays."""
     logging.set_verbosity(logging.WARNING)  # Orbax is talkative
-    model = jax.device_get(msljax.load(MODEL.value))
+    model = jax.device_get(msljax.load(MODEL.value).without_boundary())
     images = map(image_of, msljax.read_cases(VAL.value)[:_IMAGES])
     inputs = [([padded(model.grids(i)[0])], np.float32(i.edges)) for i in images]
     lowered, programs = jax.jit(model.search).lower(*inputs[0]), {}
