@@ -32,7 +32,9 @@ def storage_gap(model: msljax.Model, image: msljax.Image) -> tuple[float, int]:
     voxels = np.moveaxis(image.voxels, -1, 0)
     affine[:, -1] += affine[:, 0] * (len(voxels) - 1)
     affine[:, 0] *= -1
-    one, other = (msljax.detect(model, i) for i in (image, msljax.Image(voxels[::-1].copy(), affine)))
+    one, other = (
+        msljax.detect(model, i) for i in (image, msljax.Image(voxels[::-1].copy(), affine))
+    )
     changed = one.mask and (np.moveaxis(other.mask.voxels[::-1], 0, -1) != one.mask.voxels).sum()
     return float(corner_distance(one.pose, other.pose)), int(changed or 0)
 
@@ -47,17 +49,26 @@ def accuracy(errors: dict[str, Any]) -> dict[str, float]:
         **{name: own["mean"] for name, own in errors["landmarks"].items()},
     }
     if "structures" in errors:
-        figures |= {key: sets.mean_of_structures(errors, key) for key in ("dice", "surface", "hd95")}
+        figures |= {
+            key: sets.mean_of_structures(errors, key) for key in ("dice", "surface", "hd95")
+        }
         for name, own in errors["structures"].items():
             figures[f"dice of {name}"] = own["dice"]["mean"]
-            figures |= {f"bias of {t} of {name}, %": m["bias_percent"] for t, m in own["measures"].items()}
+            figures |= {
+                f"bias of {t} of {name}, %": m["bias_percent"] for t, m in own["measures"].items()
+            }
     return figures
 
 
 def row(title: str, own: Sequence[float], peer: float | None) -> list[Any]:
     """The seeds' mean, each seed, the peer, and the ratio."""
     mean, each = float(np.mean(own)), " ".join(f"{value:.4g}" for value in own)
-    return [title, f"{mean:.4g}", each, *((f"{peer:.4g}", mean / peer) if peer else ("" if peer is None else 0, ""))]
+    return [
+        title,
+        f"{mean:.4g}",
+        each,
+        *((f"{peer:.4g}", mean / peer) if peer else ("" if peer is None else 0, "")),
+    ]
 
 
 def measure(name: str) -> None:

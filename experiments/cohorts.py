@@ -74,7 +74,9 @@ def files(scratch: Path) -> None:
         )
         print(f"  with those and one worker: {one}; two: {two}")
         measures = command("detect", scratch / name, *any_words)
-        masks = command("detect", scratch / name, *any_words, f"--masks={scratch / f'{name}-masks'}")
+        masks = command(
+            "detect", scratch / name, *any_words, f"--masks={scratch / f'{name}-masks'}"
+        )
         print(f"  a first run with measures: {measures}; with mask files too: {masks}")
         print(f"  a tenth of them: {tenth}; the peer's network alone: {peer:.1f} s", flush=True)
 

@@ -27,7 +27,8 @@ def main(_: list[str]) -> None:
             runs = [sets.trained(name, int(seed), count=count) for seed in SEEDS.value]
             errors = [sets.errors(name, run) for run in runs]
             each = [
-                (e["corner"]["mean"], e["misses"], sets.mean_of_structures(e, "dice")) for e in errors
+                (e["corner"]["mean"], e["misses"], sets.mean_of_structures(e, "dice"))
+                for e in errors
             ]
             figures.append(np.mean(each, 0))
         cases = [*counts, len(msljax.read_cases(sets.table(name, "train")))]

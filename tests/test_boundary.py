@@ -90,7 +90,9 @@ def test_an_image_without_the_object_is_not_ok(masked_model, cases, rng):
 
 
 def test_a_boundary_is_stored_and_follows_another_method_s_box(masked_model, cases, tmp_path):
-    other = dataclasses.replace(msljax.load(STORED / "format3/msdl"), boundary=masked_model.boundary)
+    other = dataclasses.replace(
+        msljax.load(STORED / "format3/msdl"), boundary=masked_model.boundary
+    )
     msljax.save(other, tmp_path / "model")
     loaded = msljax.load(tmp_path / "model")
     assert jax.tree.structure(loaded) == jax.tree.structure(other)

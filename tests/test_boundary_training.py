@@ -1,6 +1,7 @@
 """What is checked, planned and learned from masks before and after the network's training."""
 
 import dataclasses
+import functools
 
 import jax
 import numpy as np
@@ -12,7 +13,7 @@ from msljax import Case, Image, InputError, Pose
 from msljax.geometry import corner_distance, stack
 from msljax.imaging.structures import Structure
 from msljax.methods.boundary import boundary_settings, plan_patch
-from msljax.model.refinement import Refinement, Shape, descriptors, fit_rounds
+from msljax.model.refinement import Refinement, descriptors
 from msljax.stages import Patch
 from msljax.workflows.phantoms import phantoms
 from msljax.workflows.training.masks import checked_masks
@@ -112,17 +113,13 @@ def test_the_rule_from_mask_to_box_is_learned(rng):
     boxes = stack([patch.box(pose, np.eye(3)[:2]) for pose in start])
     own = truth.to_box(boxes.from_box(np.stack(patch.coordinates, 1))) * [3, 2]
     inside = (0.5 + 8 * (1 - np.linalg.norm(own, axis=-1))).clip(0, 1).reshape(count, 1, 48, 48)
-    shapes = jax.vmap(Shape.of)(boxes, inside)
-    describe = jax.jit(jax.vmap(lambda shape, pose: descriptors(patch, shape, pose)))
+    described = jax.jit(jax.vmap(functools.partial(descriptors, patch)))(boxes, inside, start)
 
     tips_with_gaps, seen = tips.copy(), np.arange(count) < 150
     tips_with_gaps[::3] = np.nan
-    rounds = fit_rounds(
-        lambda poses: np.asarray(describe(jax.tree.map(lambda own: own[seen], shapes), poses)),
-        *(own[seen] for own in (start, truth, tips_with_gaps, np.arange(count))),
-    )
-    refinement = Refinement(rounds, np.ones(5), np.ones(1))
-    found = jax.jit(jax.vmap(lambda *own: refinement.from_mask(patch, *own)))(shapes, start)
+    labels = truth[seen], tips_with_gaps[seen]
+    refinement = Refinement.fit(np.asarray(described[seen]), start[seen], labels, np.arange(150))
+    found = jax.jit(jax.vmap(refinement.from_mask))(described, start)
     assert corner_distance(start, truth).mean() > 5
     assert corner_distance(found[0], truth)[~seen].mean() < 0.4
     assert np.linalg.norm(found[1] - tips, axis=-1)[~seen].mean() < 0.4

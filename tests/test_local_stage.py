@@ -13,8 +13,8 @@ from scipy.spatial.transform import Rotation
 from msljax import Image, Pose
 from msljax.classifiers.unet import SliceConv, folded, unfolded
 from msljax.imaging import work_origin
-from msljax.imaging.label_maps import (
-    FoundMask,
+from msljax.imaging.painting import FoundMask
+from msljax.imaging.patch_scores import (
     PatchScores,
     perimeters,
     probabilities,
@@ -85,14 +85,16 @@ def test_a_convolution_by_slices_is_one_in_3d(rng):
     x = rng.normal(size=(1, 5, 6, 4, 2)).astype(np.float32)
     y, variables = SliceConv(3).init_with_output(jax.random.key(0), x)
     kernel = variables["params"]["Conv_0"]["kernel"].reshape(3, 3, 3, 2, 3).transpose(2, 0, 1, 3, 4)
-    wanted = sum(ndimage.correlate(x[0, ..., c], kernel[..., c, 1], mode="constant") for c in (0, 1))
+    wanted = sum(
+        ndimage.correlate(x[0, ..., c], kernel[..., c, 1], mode="constant") for c in (0, 1)
+    )
     np.testing.assert_allclose(y[0, ..., 1], wanted, atol=1e-5)
     np.testing.assert_array_equal(unfolded(folded(x, (1, 3, 2)), (1, 3, 2)), x)
     assert set(folded(x, (1, 3, 2))[0, 2, 1, 0].tolist()) == set(x[0, 2, 3:, :2].ravel().tolist())
 
 
 def shell(patch, box, radii):
-    """Logits for a ball and the wall around it, which are linear in the distance from its centre."""
+    """Logits for a ball and the wall around it, linear in the distance from its centre."""
     distance = np.linalg.norm(points_of(patch, box) - box.center, axis=1).reshape(patch.shape)
     wall = radii[1] - distance
     return np.stack([wall + radii[0] - distance, wall]).astype(np.float32)

@@ -34,7 +34,7 @@ Pose: center rotation size;
 Positions: counts phase steps;
 Ranker: alpha feature z;
 RasterPlan: angles_deg level;
-Refinement: landmark_trust rounds step_trust;
+Refinement: landmark_trust regression step_trust;
 Regression: bias mean spread weights;
 Sieve: chunk evaluator floor room;
 SizeRange: field_of_view high low median spread undirected;

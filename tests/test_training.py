@@ -36,7 +36,9 @@ class Stopped(Exception):  # noqa: N818
     pass
 
 
-def test_a_resumed_run_with_the_same_seed_gives_the_same_model(masked_model, masked_cases, tmp_path):
+def test_a_resumed_run_with_the_same_seed_gives_the_same_model(
+    masked_model, masked_cases, tmp_path
+):
     model, reports = masked_model, []
 
     def train(progress, cases=masked_cases, **more):

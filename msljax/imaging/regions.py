@@ -35,6 +35,7 @@ class Frame(NamedTuple):
       factors: how many voxels make a bin along each of those.
       shape: the number of whole bins.
       voxel_from_work: from the working frame to the bins' indices, without its last row.
+      axes: the bins' axes in the world, as columns.
     """
 
     flips: tuple[slice, ...]
@@ -42,6 +43,7 @@ class Frame(NamedTuple):
     factors: tuple[int, ...]
     shape: tuple[int, ...]
     voxel_from_work: Float[np.ndarray, "dim dim+1"]
+    axes: Float[np.ndarray, "dim dim"]
 
     def view(self, voxels: Array) -> Array:
         """The voxels in this order, not yet binned. NumPy copies nothing."""
@@ -76,6 +78,7 @@ def _frame(shape: tuple[int, ...], rows: tuple[tuple[float, ...], ...], step: fl
         tuple(factors.tolist()),
         tuple((lengths // factors).tolist()),
         np.column_stack([np.linalg.inv(axes) / factors[:, None], shifts]),
+        axes * factors,
     )
 
 

@@ -12,11 +12,11 @@ from jaxtyping import Bool, Float
 from msljax.geometry import Array, Pose, corner_distance
 from msljax.geometry.arrays import norm
 from msljax.imaging import Image, Unit
-from msljax.imaging.label_maps import PatchScores, perimeters, probabilities
+from msljax.imaging.patch_scores import PatchScores, perimeters, probabilities
 from msljax.imaging.regions import Frame, Region, frame_of
 from msljax.imaging.structures import Structure
 from msljax.model.calibration import Calibration
-from msljax.model.refinement import Refinement, Shape
+from msljax.model.refinement import Refinement, descriptors
 from msljax.stages import LocalStage
 
 _CUBIC_MM_IN_ML = 1000
@@ -90,7 +90,9 @@ class Boundary:
         scores = logits + self.offsets.reshape(-1, *(1,) * pose.dim)
         mask, chances = PatchScores.of(box, scores), probabilities(logits)
         segmentation = Segmentation(mask, _measures(mask, chances, unit), _is_cut(scores))
-        from_mask = self.refinement.from_mask(self.stage.patch, Shape.of(box, chances), pose)
+        from_mask = self.refinement.from_mask(
+            descriptors(self.stage.patch, box, chances, pose), pose
+        )
         if_empty = functools.partial(jnp.where, segmentation.is_empty)
         own, own_landmarks = jax.tree.map(if_empty, (pose, landmarks), from_mask)
         # The Dice coefficient that the network expects of itself, as a log odds.

@@ -14,7 +14,7 @@ from msljax.geometry import Array, Pose
 from msljax.geometry.arrays import is_traced
 from msljax.imaging import Image, work_origin
 from msljax.imaging.grid import padded
-from msljax.imaging.label_maps import probabilities
+from msljax.imaging.patch_scores import probabilities
 from msljax.imaging.preparation import prepare_on_device
 from msljax.imaging.regions import region_around
 from msljax.imaging.structures import measure_names

@@ -2,13 +2,12 @@
 
 Labels usually follow from the outline by some rule, such as the tightest box along a structure's
 axis. The rule is unknown, so it is learned: a linear regression maps descriptors of the mask, in
-the frame of the present box, to a step. A second round does the same from the box that this gives.
+the frame of the search's box, to a step and to the landmarks.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,44 +35,34 @@ _DIRECTIONS = {
 }
 
 
-class Shape(NamedTuple):
-    """A found mask.
+def descriptors(
+    patch: Patch, box: Pose, probabilities: Float[Array, "structures *shape"], pose: Pose
+) -> Float[jax.Array, " descriptors"]:
+    """The mask on a patch with this `box`, as seen from `pose`.
 
-    Attributes:
-      box: the patch's own box.
-      weights: from 0 to 1, for each structure and, if there are several, lastly for their union.
+    They are the moments of each structure and of their union, NaN for one that is missing, and the
+    union's extents and extreme points.
     """
-
-    box: Pose
-    weights: Float[Array, "parts *shape"]
-
-    @classmethod
-    def of(cls, box: Pose, probabilities: Float[Array, "structures *shape"]) -> "Shape":
-        """Low probabilities count as 0, since far from the object they would decide its extents."""
-        if len(probabilities) > 1:
-            probabilities = jnp.concatenate([probabilities, sum(probabilities)[None]])  # type: ignore[index]
-        return cls(box, jnp.clip(2 * probabilities - 0.5, 0, 1))
-
-
-def descriptors(patch: Patch, shape: Shape, pose: Pose) -> Float[jax.Array, " descriptors"]:
-    """The mask as seen from a box: each part's moments, and the whole's extents and extreme points.
-
-    Those of a missing structure are NaN.
-    """
-    turned = matmul(transpose(pose.rotation), shape.box.rotation)
-    axes = turned * shape.box.size / pose.size[:, None]  # from the patch's frame to the box's
-    origin = pose.to_box(shape.box.center[None])[0]
-    mass, mean, covariance = _moments(patch, shape.weights)
+    if len(probabilities) > 1:
+        probabilities = jnp.concatenate(
+            [probabilities, functools.reduce(jnp.add, probabilities)[None]]
+        )
+    # Low probabilities count as 0, since far from the object they would decide its extents.
+    weights = jnp.clip(2 * probabilities - 0.5, 0, 1)
+    turned = matmul(transpose(pose.rotation), box.rotation)
+    axes = turned * box.size / pose.size[:, None]  # from the patch's frame to the box's
+    origin = pose.to_box(box.center[None])[0]
+    mass, mean, covariance = _moments(patch, weights)
     mean = matmul(mean, transpose(axes)) + origin
     covariance = matmul(matmul(axes, covariance), transpose(axes))
     spreads = jnp.log(jnp.diagonal(covariance, axis1=1, axis2=2) + 1e-6) / 2
-    volume = jnp.log((mass + 1e-6) * (shape.box.size / pose.size).prod()) / pose.dim
+    volume = jnp.log((mass + 1e-6) * (box.size / pose.size).prod()) / pose.dim
     angles = _principal_angles(covariance * pose.size * pose.size[:, None])
     moments = jnp.concatenate([mean, spreads, volume[:, None], angles], 1)
     moments = jnp.where(mass[:, None] > _LEAST_POINTS, moments, jnp.nan)
 
     directions = _DIRECTIONS[pose.dim]
-    extents, points = _support(patch, shape.weights[-1], matmul(directions, axes))
+    extents, points = _support(patch, weights[-1], matmul(directions, axes))
     extents = extents + (directions * origin).sum(1)
     points = matmul(points, transpose(axes)) + origin
     tilt = rotations.to_vector(turned[:, np.argsort(patch.axes)])  # where a patch lies on slices
@@ -180,23 +169,45 @@ def _ridge(inputs: np.ndarray, targets: np.ndarray, folds: np.ndarray) -> tuple[
 
 @struct.dataclass(eq=False)
 class Refinement:
-    """The rounds of regression, and how far their answer is trusted beside the search's.
+    """The regression, and how far its answer is trusted beside the search's.
 
     Attributes:
-      rounds: each gives a step, and then the landmarks in the frame of the box that it was given.
+      regression: gives a step, and then the landmarks in the frame of the search's box.
       step_trust: for each pose parameter, the share of the way from the search's box to the mask's.
       landmark_trust: the same for each landmark.
     """
 
-    rounds: tuple[Regression, ...]
+    regression: Regression
     step_trust: Float[Array, " parameters"]
     landmark_trust: Float[Array, " landmarks"]
 
-    def from_mask(self, patch: Patch, shape: Shape, pose: Pose) -> tuple[Pose, Array]:
-        """The box and the landmarks by the mask alone, beginning at a box near the object."""
-        for regression in self.rounds:
-            pose, landmarks = _applied(regression(descriptors(patch, shape, pose)), pose)
-        return pose, landmarks
+    @classmethod
+    def fit(
+        cls,
+        descriptors: Float[np.ndarray, "examples descriptors"],
+        start: Pose,
+        truth: tuple[Pose, Array],
+        groups: Int[np.ndarray, " examples"],
+    ) -> "Refinement":
+        """A refinement that trusts the mask as far as is usual.
+
+        Args:
+          descriptors: of each example's mask.
+          start: the boxes that those were seen from.
+          truth: the labelled boxes and landmarks, NaN where there is none.
+          groups: the examples of one group are never divided in cross-validation.
+        """
+        steps, in_box = start.step_to(truth[0]), start.to_box(truth[1])
+        targets = np.c_[steps, in_box.reshape(len(groups), -1)]
+        trust = (np.full(own.shape[1], _USUAL_TRUST, np.float32) for own in (steps, in_box))
+        return cls(Regression.fit(descriptors, targets, groups), *trust)
+
+    def from_mask(
+        self, descriptors: Float[Array, " descriptors"], pose: Pose
+    ) -> tuple[Pose, Array]:
+        """The box and the landmarks by the mask alone, which was described as seen from `pose`."""
+        step, in_box = jnp.split(self.regression(descriptors), [parameter_count(pose.dim)])
+        return pose.moved(step), pose.from_box(in_box.reshape(-1, pose.dim))
 
     def blended(self, search: tuple[Pose, Array], mask: tuple[Pose, Array]) -> tuple[Pose, Array]:
         """The box and the landmarks between the search's and the mask's."""
@@ -216,7 +227,7 @@ class Refinement:
         steps = join_step(dim, *itertools.starmap(_trust, parts))
         moves = (np.swapaxes(own[1] - search[1], 0, 1) for own in (mask, truth))
         landmarks = np.array(list(map(_trust, *moves)))
-        return Refinement(self.rounds, steps.astype(np.float32), landmarks.astype(np.float32))
+        return Refinement(self.regression, steps.astype(np.float32), landmarks.astype(np.float32))
 
 
 def _trust(offered: Float[Array, "cases n"], wanted: Float[Array, "cases n"]) -> float:
@@ -226,35 +237,3 @@ def _trust(offered: Float[Array, "cases n"], wanted: Float[Array, "cases n"]) ->
     fitted = np.clip((offered * wanted).sum() / ((offered * offered).sum() + 1e-12), 0, 1.2)
     mean = (len(offered) * fitted + _PRIOR_CASES * _USUAL_TRUST) / (len(offered) + _PRIOR_CASES)
     return min(float(mean), 1.0)
-
-
-def _applied(outputs: Array, pose: Pose) -> tuple[Pose, Array]:
-    count = parameter_count(pose.dim)
-    in_box = outputs[..., count:].reshape(*outputs.shape[:-1], -1, pose.dim)
-    return pose.moved(outputs[..., :count]), pose.from_box(in_box)
-
-
-def fit_rounds(
-    describe: Callable[[Pose], np.ndarray],
-    start: Pose,
-    truth: Pose,
-    landmarks: Float[np.ndarray, "examples landmarks dim"],
-    groups: Int[np.ndarray, " examples"],
-    count: int = 2,
-) -> tuple[Regression, ...]:
-    """Fits each round at the boxes that the one before gives.
-
-    Args:
-      describe: the `descriptors` of each example's mask, as seen from a box for each.
-      start: the boxes that steered the examples' patches.
-      truth: their labels.
-      landmarks: the same, NaN where there is none.
-      groups: examples of one group are never divided in cross-validation.
-      count: how many rounds.
-    """
-    rounds, pose = [], start
-    for _ in range(count):
-        seen, in_box = describe(pose), pose.to_box(landmarks).reshape(len(groups), -1)
-        rounds.append(Regression.fit(seen, np.c_[pose.step_to(truth), in_box], groups))
-        pose = _applied(np.asarray(rounds[-1](seen)), pose)[0]
-    return tuple(rounds)

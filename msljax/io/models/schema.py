@@ -60,7 +60,7 @@ SCHEMA: dict[str, Record] = {
     "Positions": _record(stages.Positions, "steps counts phase"),
     "Ranker": _record(rankboost.Ranker, "feature alpha z"),
     "RasterPlan": _record(imaging.RasterPlan, "angles_deg level"),
-    "Refinement": _record(model.Refinement, "rounds step_trust landmark_trust"),
+    "Refinement": _record(model.Refinement, "regression step_trust landmark_trust"),
     "Regression": _record(model.Regression, "mean spread weights bias"),
     "Sieve": _record(stages.Sieve, "evaluator chunk", room="capacity", floor="threshold"),
     "SizeRange": _record(model.SizeRange, "low high median spread field_of_view undirected"),

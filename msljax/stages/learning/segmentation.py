@@ -12,7 +12,7 @@ from flax import struct
 from jaxtyping import Float
 
 from msljax.geometry import Array, Pose
-from msljax.imaging.label_maps import log_normaliser
+from msljax.imaging.patch_scores import log_normaliser
 from msljax.imaging.regions import Region, read
 from msljax.stages.learning.schedule import Schedule, optimiser_for
 from msljax.stages.local import LocalStage

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from msljax.cases import Case, Detection
 from msljax.errors import InputError
 from msljax.imaging import Image, Spacing
-from msljax.imaging.label_maps import FoundMask
+from msljax.imaging.painting import FoundMask
 from msljax.imaging.structures import measure_names
 from msljax.io.files import PathLike
 from msljax.io.images.reading import image_of

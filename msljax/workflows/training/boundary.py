@@ -2,21 +2,19 @@
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Sequence
 
 import jax
 import numpy as np
 
 from msljax.geometry import Pose
-from msljax.geometry.pose import parameter_count
 from msljax.imaging import GridPlan
-from msljax.imaging.label_maps import probabilities
+from msljax.imaging.patch_scores import probabilities
 from msljax.imaging.regions import Region
 from msljax.methods import Fingerprint
 from msljax.methods.boundary import BoundarySettings, plan_patch, plan_training
 from msljax.model import Boundary, Calibration
-from msljax.model.refinement import Refinement, Regression, Shape, descriptors, fit_rounds
+from msljax.model.refinement import Refinement, descriptors
 from msljax.progress import Progress
 from msljax.stages import LocalStage, MaskSet, PatchAugmentation, train_segmentation
 from msljax.stages.learning.segmentation import STORED_ONE
@@ -25,9 +23,7 @@ from msljax.workflows.labels.label_set import Labels, group_numbers
 from msljax.workflows.training.fitting import Fitter
 from msljax.workflows.training.masks import TrainingMasks, training_regions
 
-_EXAMPLES_FOR_A_CASE = 4  # in fitting the refinement,
-_MOST_EXAMPLE_POINTS = 10**8  # as long as their probabilities are no more numbers than this
-_MOST_EXAMPLES = 2000
+_EXAMPLES_FOR_A_CASE, _MOST_EXAMPLES = 4, 2000  # in fitting the refinement
 
 
 def fit_boundary(
@@ -41,7 +37,7 @@ def fit_boundary(
     settings: BoundarySettings,
     effort: float,
 ) -> Boundary:
-    """A boundary that trusts its masks wholly, and is not calibrated yet.
+    """A boundary that is not calibrated yet.
 
     Args:
       key: the PRNG key.
@@ -80,9 +76,8 @@ def fit_boundary(
 
     landmarks = labels.landmarks[regions.cases] - regions.origins[:, None]
     groups = group_numbers([labels.cases[number] for number in regions.cases])
-    rounds = _fit_refinement(stage, data.images, regions.pose, landmarks, groups, augmentation)
-    trust = np.ones(parameter_count(fingerprint.dim)), np.ones(landmarks.shape[1])
-    refinement = Refinement(rounds, *(own.astype(np.float32) for own in trust))
+    truth = regions.pose, landmarks
+    refinement = _fit_refinement(stage, data.images, truth, groups, augmentation)
     offsets = np.zeros(stage.outputs, np.float32)
     return Boundary(stage, refinement, offsets, masks.structures, step, Calibration.none())
 
@@ -102,37 +97,26 @@ def _symmetries(fingerprint: Fingerprint, masks: TrainingMasks) -> tuple[np.ndar
 def _fit_refinement(
     stage: LocalStage,
     images: Region,
-    truth: Pose,
-    landmarks: np.ndarray,
+    truth: tuple[Pose, np.ndarray],
     groups: np.ndarray,
     augmentation: PatchAugmentation,
-) -> tuple[Regression, ...]:
+) -> Refinement:
     """Learns from the network's own masks, under boxes that are off as the search's are."""
-    affordable = _MOST_EXAMPLE_POINTS // (math.prod(stage.patch.shape) * (stage.outputs + 1))
-    cases = np.arange(min(_EXAMPLES_FOR_A_CASE * len(groups), _MOST_EXAMPLES, affordable))
-    cases %= len(groups)
+    cases = np.arange(min(_EXAMPLES_FOR_A_CASE * len(groups), _MOST_EXAMPLES)) % len(groups)
     errors = np.random.default_rng(0).normal(size=(len(cases), len(augmentation.step)))
-    start = truth[cases].moved(errors * augmentation.step)
+    truth = truth[0][cases], truth[1][cases]
+    start = truth[0].moved(errors * augmentation.step)
     if stage.window:
         stage = dataclasses.replace(stage, window=(0, STORED_ONE))
-    shapes = _shapes(stage, images, cases, start)
-
-    def describe(poses: Pose) -> np.ndarray:
-        return np.asarray(_descriptors(stage, shapes, poses))
-
-    return fit_rounds(describe, start, truth[cases], landmarks[cases], groups[cases])
+    described = np.asarray(_described(stage, images, cases, start))
+    return Refinement.fit(described, start, truth, groups[cases])
 
 
 @jax.jit
-def _shapes(stage: LocalStage, images: Region, cases: jax.Array, poses: Pose) -> Shape:
-    def shape(example: tuple[jax.Array, Pose]) -> Shape:
-        box, logits = stage(images.member(example[0]), example[1])
-        return Shape.of(box, probabilities(logits))
+def _described(stage: LocalStage, images: Region, cases: jax.Array, poses: Pose) -> jax.Array:
+    def one(example: tuple[jax.Array, Pose]) -> jax.Array:
+        case, pose = example
+        box, logits = stage(images.member(case), pose)
+        return descriptors(stage.patch, box, probabilities(logits), pose)
 
-    shapes: Shape = jax.lax.map(shape, (cases, poses))
-    return shapes
-
-
-@jax.jit
-def _descriptors(stage: LocalStage, shapes: Shape, poses: Pose) -> jax.Array:
-    return jax.lax.map(lambda own: descriptors(stage.patch, *own), (shapes, poses))
+    return jax.lax.map(one, (cases, poses))

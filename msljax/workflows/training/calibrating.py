@@ -11,7 +11,7 @@ from msljax.cases import Case, Detection
 from msljax.errors import InputError
 from msljax.geometry import MISS_SHARE, Array, Pose, corner_distance, relabelled_like
 from msljax.imaging import Image, work_origin
-from msljax.imaging.label_maps import unbiased_offsets
+from msljax.imaging.patch_scores import unbiased_offsets
 from msljax.model import Answer, Boundary, Calibration, Model, SizeRange
 from msljax.model.boundary import Outlined
 from msljax.progress import Progress

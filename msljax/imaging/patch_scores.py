@@ -1,9 +1,7 @@
-"""From the structures' logits on a patch to their outlines, and to a label map on a scan's grid."""
+"""The structures' logits on a patch: their probabilities, bounds and perimeters."""
 
 import functools
 import itertools
-import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,12 +10,8 @@ import numpy as np
 from jaxtyping import Float
 
 from msljax.geometry import Array, Pose
-from msljax.imaging.grid import blended, neighbours, positions_of, unfused
-from msljax.imaging.image import Image
-from msljax.imaging.regions import coverage, frame_of
 
 _LARGEST_OFFSET = 1.5
-_BLOCK = {2: (128, 96), 3: (40, 32, 12)}  # painted in one call; the shortest side comes last
 
 
 class PatchScores(NamedTuple):
@@ -96,74 +90,3 @@ def perimeters(mask: PatchScores) -> Float[jax.Array, " structures"]:
         is_joined = is_crossed[one] & is_crossed[other] & (~is_saddle | (one // 2 == other // 2))
         total = total + jnp.where(is_joined, jnp.sqrt(x * x + y * y + 1e-12), 0)
     return total.sum((1, 2))
-
-
-def painted(
-    mask: PatchScores, values: Sequence[int], shape: tuple[int, ...], affine: np.ndarray
-) -> np.ndarray:
-    """The label map on an image's grid. Only the voxels around the structures are computed."""
-    dtype = np.result_type(*map(np.min_scalar_type, values))
-    result, frame = np.zeros(shape, dtype, order="F"), frame_of(shape, affine)
-    (low, high), lattice = mask.bounds, np.array(mask.scores.shape[1:])
-    if (low > high).any():
-        return result
-    box, step = mask.box, mask.box.size / lattice
-    middle = box.center + box.rotation @ ((low + high + 1 - lattice) / 2 * step)
-    first, stop = frame.span(Pose(middle, box.rotation, (high - low + 2) * step))
-    target = frame.view(result)[tuple(map(slice, first, stop))]
-
-    to_points = box.rotation.T / step[:, None]
-    axes = to_points @ np.linalg.inv(frame.voxel_from_work[:, :-1])
-    origin = axes @ (first - frame.voxel_from_work[:, -1]) - to_points @ box.center
-    origin += (lattice - 1) / 2
-    longest_first = np.argsort([-length for length in target.shape], kind="stable")
-    target, axes = target.transpose(longest_first), axes[:, longest_first]
-    block = _BLOCK[len(shape)]
-    starts = list(itertools.product(*map(range, [0] * len(shape), target.shape, block)))
-    scores = jax.device_put(mask.scores) if len(starts) > 1 else mask.scores
-    for start in starts:
-        placement = np.column_stack([axes, origin + axes @ np.array(start)]).astype(np.float32)
-        part = target[tuple(slice(a, a + n) for a, n in zip(start, block, strict=True))]
-        labels = np.asarray(_painted_block(scores, placement, tuple(values), dtype))
-        part[...] = labels[tuple(map(slice, part.shape))]
-    return result
-
-
-@functools.partial(jax.jit, static_argnames=("values", "dtype"))
-def _painted_block(
-    scores: jax.Array, placement: jax.Array, values: tuple[int, ...], dtype: np.dtype
-) -> jax.Array:
-    block, lattice = _BLOCK[scores.ndim - 1], np.array(scores.shape[1:], np.int32)
-    index = [along.ravel() for along in np.indices(block, np.float32)]
-    starts = np.arange(len(values), dtype=np.int32) * math.prod(scores.shape[1:])
-
-    def labels() -> jax.Array:
-        positions = positions_of(placement[:, -1], placement[:, :-1], index)
-        fields = blended(*neighbours(scores.ravel(), starts, lattice, positions))
-        best = jnp.where(coverage(positions, lattice) >= 0.5, 0.0, jnp.inf)
-        label = jnp.zeros(len(best), dtype)
-        for field, value in zip(fields, values, strict=True):
-            label, best = jnp.where(field > best, value, label), jnp.maximum(field, best)
-        return label
-
-    return unfused(placement.ravel(), labels).reshape(block)
-
-
-@jax.tree_util.register_pytree_node_class
-class FoundMask(Image):
-    """An `Image` whose voxels are `painted` when they are first read."""
-
-    _recipe: tuple[PatchScores, tuple[int, ...], tuple[int, ...]]
-
-    @classmethod
-    def on(cls, image: Image, mask: PatchScores, values: tuple[int, ...]) -> "FoundMask":
-        """The mask on this image's grid. It does not keep the image in memory."""
-        made = object.__new__(cls)
-        vars(made).update(affine=image.affine, unit=image.unit, plane=image.plane)
-        vars(made).update(_recipe=(mask, values, image.voxels.shape))
-        return made
-
-    @functools.cached_property
-    def voxels(self) -> np.ndarray:
-        """The structures' values."""
-        return painted(*self._recipe, self.affine)
