@@ -38,15 +38,11 @@ class PatchScores(NamedTuple):
         return cls(box, scores, jnp.array(bounds).T)
 
 
-def log_normaliser(logits: Float[Array, "structures *shape"]) -> Float[jax.Array, "*shape"]:
-    """What is subtracted from logits for log probabilities. The background's logit is 0."""
-    top = jax.lax.stop_gradient(jnp.maximum(functools.reduce(jnp.maximum, logits), 0))
-    return top + jnp.log(sum((jnp.exp(own - top) for own in logits), jnp.exp(-top)))
-
-
 def probabilities(logits: Float[Array, "structures *shape"]) -> jax.Array:
-    """Each structure's. The rest is the background's."""
-    return jnp.exp(logits - log_normaliser(logits))
+    """Each structure's. The rest is the background's, whose logit is 0."""
+    top = jnp.maximum(functools.reduce(jnp.maximum, logits), 0)
+    odds = jnp.exp(logits - top)
+    return odds / functools.reduce(jnp.add, odds, jnp.exp(-top))
 
 
 def unbiased_offsets(logits: Float[np.ndarray, "masks structures *shape"]) -> np.ndarray:

@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float
 from msljax.geometry import Array, Pose, corner_distance
 from msljax.geometry.arrays import norm
 from msljax.imaging import Image, Unit
+from msljax.imaging.grid import unfused
 from msljax.imaging.patch_scores import PatchScores, perimeters, probabilities
 from msljax.imaging.regions import Frame, Region, frame_of
 from msljax.imaging.structures import Structure
@@ -88,7 +89,8 @@ class Boundary:
         """Outlines the object that the search found at this pose and these landmarks."""
         box, logits = self.stage(region, pose)
         scores = logits + self.offsets.reshape(-1, *(1,) * pose.dim)
-        mask, chances = PatchScores.of(box, scores), probabilities(logits)
+        chances = unfused(region.start[None], lambda: probabilities(logits))
+        mask = PatchScores.of(box, scores)
         segmentation = Segmentation(mask, _measures(mask, chances, unit), _is_cut(scores))
         from_mask = self.refinement.from_mask(
             descriptors(self.stage.patch, box, chances, pose), pose

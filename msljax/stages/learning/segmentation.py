@@ -12,7 +12,6 @@ from flax import struct
 from jaxtyping import Float
 
 from msljax.geometry import Array, Pose
-from msljax.imaging.patch_scores import log_normaliser
 from msljax.imaging.regions import Region, read
 from msljax.stages.learning.schedule import Schedule, optimiser_for
 from msljax.stages.local import LocalStage
@@ -21,6 +20,7 @@ STORED_ONE = 2**14
 """Training regions hold 16 bits, in which this stands for the top of the intensity window."""
 
 _CHUNK = 25  # steps between two reports of progress
+_LOSS_SCALE = 10.0  # brings the gradient near the norm at which it is clipped
 _KNOTS = 4  # along each axis of a random smooth field
 
 
@@ -81,8 +81,11 @@ def train_segmentation(
 def loss(
     logits: Float[jax.Array, "structures *shape"], shares: Float[jax.Array, "structures *shape"]
 ) -> jax.Array:
-    """The cross-entropy with each structure's true share of each point."""
-    return (log_normaliser(logits) - sum(shares * logits)).mean()
+    """The cross-entropy with each structure's true share. The background's logit is 0."""
+    # Written out, since XLA is slow to reduce a short axis.
+    top = jax.lax.stop_gradient(jnp.maximum(functools.reduce(jnp.maximum, logits), 0))
+    total = functools.reduce(jnp.add, jnp.exp(logits - top), jnp.exp(-top))
+    return _LOSS_SCALE * (top + jnp.log(total) - functools.reduce(jnp.add, shares * logits)).mean()
 
 
 @functools.partial(jax.jit, static_argnames="schedule")
@@ -95,7 +98,7 @@ def _take_step(
 ) -> tuple[LocalStage, optax.OptState]:
     def cost(params: optax.Params) -> jax.Array:
         logits = dataclasses.replace(stage, params=params).predict(patches)
-        return 10 * jax.vmap(loss)(logits, targets).mean()
+        return jax.vmap(loss)(logits, targets).mean()
 
     gradient = jax.grad(cost)(stage.params)
     updates, state = optimiser_for(schedule, None).update(gradient, state, stage.params)
