@@ -79,8 +79,8 @@ def test_a_mirror_swaps_paired_structures_or_is_refused():
 
 
 def planned(labels, **options):
-    statistics = checked([case_of(labels, **options)]).statistics
-    return plan_patch([*statistics.values()], [], boundary_settings(labels.ndim, False, {}))[0]
+    statistics = [*checked([case_of(labels, **options)]).statistics.values()]
+    return plan_patch(statistics, [], boundary_settings(statistics, False, {}))[0]
 
 
 def ring(side, thickness):

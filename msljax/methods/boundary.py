@@ -17,8 +17,9 @@ from msljax.stages import Patch, PatchAugmentation, Schedule
 
 _THICK = 2.0  # slices are thick if they lie this many times as far apart as the voxels within them
 _FINEST = 1.6  # points for each voxel; with 1, interpolating there and back would blur thin parts
-_MOST_PLANES = 32  # of a patch that lies on slices
-_SLICED_COST = 2.4  # of a point of such a patch, relative to that of any other
+_MOST_SLICES = 24  # in a box, for the patch to get a plane on each
+_ENOUGH_MASKS = 100  # fewer are warped more, with the square root of their scarcity,
+_MOST_WARPING = 2.5  # up to this factor
 _MOST_REFINEMENT = 3.0  # the factor on `points` that thin structures may ask for
 _MOST_STEPS = 2.0  # the factor on `steps` that a small patch may afford
 _USUAL_SHARE = 0.95  # of the masks lie within the patch before its margin is added
@@ -50,7 +51,7 @@ class BoundarySettings:
     points: int = setting(4500, low=64)
     across: float = setting(3.0)
     margin: float = setting(0.14, high=2)
-    widths: tuple[int, ...] = setting((16, 32, 64), low=1)
+    widths: tuple[int, ...] = setting((24, 32, 48), low=1)
     steps: int = setting(12000, low=1)
     batch: int = setting(4, low=1)
     learning_rate: float = setting(5e-3)
@@ -63,7 +64,15 @@ class BoundarySettings:
     bias: float = setting(0.15, high=2)
 
 
-_IN_3D = {"points": 110_000, "steps": 6000, "batch": 1, "learning_rate": 4e-3}
+_IN_3D = {
+    "points": 110_000,
+    "widths": (16, 32, 64),
+    "steps": 6000,
+    "batch": 1,
+    "learning_rate": 4e-3,
+}
+# Thick slices are not folded together, so a point costs more, and the network is nearly 2D.
+_ON_SLICES = {"points": 46_000, "widths": BoundarySettings.widths}
 _CALIBRATED = {"gamma": 0.05, "bias": 0.03}  # Hounsfield units hardly vary between scanners
 
 
@@ -77,10 +86,26 @@ def is_boundary_setting(name: str) -> bool:
     return name.partition(".")[0] == "boundary"
 
 
-def boundary_settings(dim: int, calibrated: bool, changes: Mapping[str, Any]) -> BoundarySettings:
-    """The defaults for images of this kind, with the user's changes to `boundary.NAME`."""
-    defaults = (_IN_3D if dim == 3 else {}) | (_CALIBRATED if calibrated else {})
+def boundary_settings(
+    masks: Sequence[MaskStatistics], calibrated: bool, changes: Mapping[str, Any]
+) -> BoundarySettings:
+    """The defaults for these training masks, with the user's changes to `boundary.NAME`."""
+    defaults: dict[str, Any] = dict(_CALIBRATED if calibrated else {})
+    if masks:
+        defaults |= _IN_3D if len(masks[0].voxels) == 3 else {}
+        defaults |= _ON_SLICES if _slice_axis(masks) is not None else {}
+        scarcity = np.clip(math.sqrt(_ENOUGH_MASKS / len(masks)), 1, _MOST_WARPING)
+        defaults["warp"] = round(BoundarySettings.warp * float(scarcity), 3)
     return overridden(overridden(_Named(), {"boundary": defaults}), changes).boundary
+
+
+def _slice_axis(masks: Sequence[MaskStatistics]) -> int | None:
+    """The box axis that runs across a few thick slices, if there is one."""
+    spacing = np.median([mask.spacing for mask in masks], 0)
+    axis = int(spacing.argmax())
+    is_thick = len(spacing) == 3 and spacing[axis] > _THICK * np.median(spacing)
+    is_few = np.quantile([mask.voxels[axis] for mask in masks], _SLICED_SHARE) <= _MOST_SLICES
+    return axis if is_thick and is_few else None
 
 
 def plan_patch(
@@ -98,21 +123,16 @@ def plan_patch(
         low[axis] = -high[axis]
     size, dim = high - low, len(low)
     each = np.array([mask.voxels for mask in masks]) * size
-    voxels, spacing = np.median(each, 0), np.median([mask.spacing for mask in masks], 0)
+    voxels, slice_axis = np.median(each, 0), _slice_axis(masks)
+    on_slices, axes = slice_axis is not None, np.roll(range(dim), -(slice_axis or 0))
 
-    thinnest = np.median([mask.thickness for mask in masks])
-    for_thin = (settings.across / thinnest * size).prod()
-    points = np.clip(for_thin, settings.points, _MOST_REFINEMENT * settings.points)
-    first = int(spacing.argmax()) if dim == 3 else 0
-    planes = np.quantile(each[:, first], _SLICED_SHARE)
-    on_slices = bool(dim == 3 and spacing[first] > _THICK * np.median(spacing))
-    on_slices &= bool(planes <= _MOST_PLANES)
-    axes = np.roll(range(dim), -first)
-    counts = voxels * min(_FINEST, (points / voxels.prod()) ** (1 / dim))
+    planes = np.quantile(each[:, axes[0]], _SLICED_SHARE) if on_slices else 1.0
+    free = axes[1:] if on_slices else axes
+    for_thin = (settings.across / np.median([m.thickness for m in masks]) * size[free]).prod()
+    points = np.clip(planes * for_thin, settings.points, _MOST_REFINEMENT * settings.points)
+    counts = voxels * min(_FINEST, (points / planes / voxels[free].prod()) ** (1 / len(free)))
     if on_slices:
-        in_plane = points / _SLICED_COST / planes / voxels[axes[1:]].prod()
-        counts = voxels * min(_FINEST, math.sqrt(in_plane))
-        counts[first] = planes
+        counts[axes[0]] = planes
 
     # Thick slices are never folded together, and only the coarsest level reads across them.
     levels = len(settings.widths)
@@ -131,8 +151,7 @@ def plan_training(
     fingerprint: Fingerprint, patch: Patch, settings: BoundarySettings, effort: float
 ) -> tuple[Schedule, PatchAugmentation]:
     """How long a patch's network is trained, and how its examples vary."""
-    cost = math.prod(patch.shape) * (_SLICED_COST if patch.on_slices else 1)
-    share = min(settings.points / cost, _MOST_STEPS)
+    share = min(settings.points / math.prod(patch.shape), _MOST_STEPS)
     steps = max(round(settings.steps * share * effort), 1)
     schedule = Schedule(
         steps, settings.batch, settings.learning_rate, settings.weight_decay, muon=True

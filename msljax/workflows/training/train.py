@@ -134,7 +134,9 @@ def train(
     choices = recipe.name, seed, undirected, mirror, any_rotation, declared
     for_search = overridden(recipe.defaults(fingerprint), settings)
     is_calibrated = recipe.grid_plan(fingerprint, for_search).window is not None
-    for_boundary = boundary_settings(fingerprint.dim, is_calibrated, of_boundary)
+    with_masks = [number for number in used.tolist() if masks and number in masks.statistics]
+    statistics = [masks.statistics[number] for number in with_masks] if masks else []
+    for_boundary = boundary_settings(statistics, is_calibrated, of_boundary)
     chosen = flattened(for_search) | (flattened(for_boundary, "boundary.") if masks else {})
     with contextlib.ExitStack() as stack:
         saved = None
@@ -149,7 +151,7 @@ def train(
             jax.random.fold_in(key, _BOUNDARY_KEY),
             fitter,
             named,
-            [number for number in used.tolist() if number in masks.statistics],
+            with_masks,
             masks,
             fingerprint,
             whole.grid_plan,
