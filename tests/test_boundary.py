@@ -82,6 +82,21 @@ def test_a_mask_that_reaches_the_patch_s_edge_is_marked(masked_model, cases):
     assert msljax.detect(masked_model, cases[0]).status == "ok"
 
 
+def test_a_mask_that_lacks_a_structure_is_marked(masked_model, cases):
+    offsets = np.array([0, -100], np.float32)
+    model = masked_model.replace(boundary=masked_model.boundary.replace(offsets=offsets))
+    found = msljax.detect(model, cases[0])
+    assert (found.reason, set(found.mask.voxels.ravel())) == ("missing_structure", {0, 1})
+
+
+def test_a_hot_pixel_changes_little(masked_model, cases):
+    image = cases[0].image
+    voxels = image.voxels.astype(np.float32)
+    voxels[tuple(image.to_voxel(cases[0].pose.center).astype(int))] = 20_000
+    clean, hot = (msljax.detect(masked_model, one) for one in (image, Image(voxels, image.affine)))
+    assert (clean.mask.voxels != hot.mask.voxels).sum() < 0.05 * (clean.mask.voxels > 0).sum()
+
+
 def test_an_image_without_the_object_is_not_ok(masked_model, cases, rng):
     image = cases[0].image
     found = msljax.detect(masked_model, Image(rng.permutation(image.voxels), image.affine))

@@ -66,6 +66,9 @@ def test_a_stray_value_and_a_shifted_mask_give_warnings():
     cases = [case_of(blocks(1, 2, 2)) for _ in range(11)]
     with pytest.warns(UserWarning, match="structure 9 is in only 1 masks"):
         checked([*cases, case_of(blocks(1, 2, 9))])
+    named = [case_of(blocks(1, 1, 1), mask_values=f"{name}=1") for name in ("liver", "spleen")]
+    with pytest.warns(UserWarning, match="although they are called liver, spleen"):
+        checked(named)
     with pytest.warns(UserWarning, match="lies elsewhere in its box"):
         checked([*cases, case_of(np.roll(blocks(1, 2, 2), 9, 1))])
 
@@ -98,7 +101,7 @@ def test_the_patch_follows_the_masks():
 
     stack_of_slices = np.pad(np.repeat(ring(40, 20)[..., None], 6, 2), [(0, 0), (0, 0), (3, 3)])
     thick = planned(stack_of_slices, spacing=(2, 2, 10))
-    assert (thick.on_slices, thick.axes, thick.shape[0]) == (True, (2, 0, 1), 8)
+    assert (thick.on_slices, thick.axes, thick.shape[0]) == (True, (2, 0, 1), 6 + 3)
     assert not planned(stack_of_slices, spacing=2.0).on_slices
 
 
@@ -127,3 +130,8 @@ def test_the_rule_from_mask_to_box_is_learned(rng):
     found, rough = jax.device_get(found), (start, start.from_box(np.array([[1 / 3, 0]])))
     assert refinement.with_trust(rough, found, (truth, tips)).step_trust.min() > 0.9
     assert refinement.with_trust(found, rough, (truth, tips)).step_trust.max() < 0.1
+    few = jax.tree.map(lambda own: own[:3], (found, rough, (truth, tips)))
+    assert refinement.with_trust(*few).landmark_trust < 0.1
+    unlabelled = truth, np.full_like(tips, np.nan)
+    ignorant = Refinement.fit(np.asarray(described), start, unlabelled, np.arange(count))
+    assert ignorant.with_trust(rough, found, (truth, tips)).landmark_trust == 0

@@ -20,7 +20,7 @@ from msljax.imaging.patch_scores import (
     probabilities,
     unbiased_offsets,
 )
-from msljax.imaging.regions import Region, frame_of, read, region_around
+from msljax.imaging.regions import Region, bins_of, read, region_around
 from msljax.stages import Patch
 
 
@@ -34,9 +34,9 @@ def points_of(patch, box):
 
 def test_a_region_reads_as_its_image_does_and_knows_where_that_ends(rng, dim):
     image = Image(rng.normal(size=(40, 33, 21)[:dim]).astype(np.float32), oblique_affine(rng, dim))
-    patch, frame = plain_patch((9, 8, 7)[:dim]), frame_of(image.voxels.shape, image.affine)
+    patch, bins = plain_patch((9, 8, 7)[:dim]), bins_of(image.voxels.shape, image.affine)
     for box in random_poses(rng, 4, dim, 20, (15, 40)):
-        region = region_around(image, frame, box)
+        region = region_around(image, bins, box)
         values, inside = jax.jit(read)(region.padded(), box, patch.coordinates)
         index = image.to_voxel(points_of(patch, box) + work_origin(image)).T
         wanted = ndimage.map_coordinates(image.voxels, index, order=1, mode="grid-constant")
@@ -49,10 +49,10 @@ def test_a_region_reads_as_its_image_does_and_knows_where_that_ends(rng, dim):
 def test_a_fine_image_is_binned_in_place(rng):
     x, y = np.indices((301, 203))
     image = Image(3.0 * x - y, oblique_affine(rng, 2))
-    frame, patch = frame_of(image.voxels.shape, image.affine, step=5.2), plain_patch((7, 6))
+    bins, patch = bins_of(image.voxels.shape, image.affine, step=5.2), plain_patch((7, 6))
     box = random_poses(rng, 1, 2, 10)[0]
-    values, _ = read(region_around(image, frame, box), box, patch.coordinates)
-    assert sorted(frame.factors) == [3, 5]
+    values, _ = read(region_around(image, bins, box), box, patch.coordinates)
+    assert sorted(bins.factors) == [3, 5]
     index = image.to_voxel(points_of(patch, box) + work_origin(image))
     np.testing.assert_allclose(values, index @ [3, -1], atol=1e-2)
 
@@ -73,7 +73,7 @@ def test_a_patch_turns_onto_thick_slices_and_lies_on_them_if_it_can(height, is_o
     tilted = (turn * Rotation.from_rotvec([0.1, 0.05, 0.7])).as_matrix()
     pose = Pose(np.array([3.0, 1, 2]), tilted, np.array([60.0, 50, height]))
     patch = Patch((12, 4, 4), (2, 0, 1), (0.0, 0.0, 0.0), (1.2, 1.2, 1.2), on_slices=True)
-    box = patch.box(pose, frame_of(image.voxels.shape, affine).voxel_from_work)
+    box = patch.box(pose, bins_of(image.voxels.shape, affine).voxel_from_work)
     slices = image.to_voxel(points_of(patch, box) + work_origin(image))[:, 2].reshape(12, -1)
     assert np.ptp(slices, axis=1).max() < 1e-4
     np.testing.assert_allclose(np.diff(slices[:, 0]), 1 if is_on_slices else 1.5, atol=1e-4)

@@ -13,7 +13,7 @@ from msljax.io.models.schema import SCHEMA
 KEYS = """
 AxisNaming: by_size rotation;
 Boosted: features prior tree;
-Boundary: calibration offsets refinement stage step structures;
+Boundary: calibration is_expected offsets refinement spacing stage structures;
 Calibration: bias least_confidence most_confidence most_outside size_range usual weights;
 Candidates: history landmarks pose score;
 Detector: cluster_radius looks places stages start sure_score undirected;

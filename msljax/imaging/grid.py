@@ -123,11 +123,15 @@ def concatenate(grids: Sequence[Grid]) -> Grid:
 
 
 def buffer_length(grid: Grid) -> int:
-    """The length that `padded` gives the grid's `voxels`: a power of four times the least one."""
-    length = _LEAST_BUFFER[grid.shape.shape[-1]]
-    while length < grid.voxels.size:
-        length *= 4
-    return min(length, 2**31 - 1)
+    """The length that `padded` gives the grid's `voxels`."""
+    return rounded_up(grid.voxels.size, _LEAST_BUFFER[grid.shape.shape[-1]])
+
+
+def rounded_up(size: int, least: int) -> int:
+    """The length of a buffer for this many entries: a power of four times the least one."""
+    while least < size:
+        least *= 4
+    return min(least, 2**31 - 1)
 
 
 def padded(grid: Grid, like: Sequence[Grid] = ()) -> Grid:

@@ -17,7 +17,7 @@ from msljax.geometry import Pose
 from msljax.imaging.grid import blended, neighbours, positions_of, unfused
 from msljax.imaging.image import Image
 from msljax.imaging.patch_scores import PatchScores
-from msljax.imaging.regions import coverage, frame_of
+from msljax.imaging.regions import bins_of, coverage
 
 _NODES = {2: (128, 112), 3: (32, 32, 12)}  # of a block, with the shortest side last
 _WIDEST_STRIDE = 0.7  # between nodes, in the patch's steps; a wider one would erode thin parts
@@ -29,21 +29,21 @@ def painted(
     mask: PatchScores, values: Sequence[int], shape: tuple[int, ...], affine: np.ndarray
 ) -> np.ndarray:
     """The label map with the structures' values, for an image of this shape and affine."""
-    dim, frame = len(shape), frame_of(shape, affine)
+    dim, bins = len(shape), bins_of(shape, affine)
     result = np.zeros(shape, np.min_scalar_type(max(values)), order="F")
     (low, high), lattice = mask.bounds, np.array(mask.scores.shape[1:])
     if low[0] > high[0]:
         return result
     box, step = mask.box, mask.box.size / lattice
     middle = box.center + box.rotation @ ((low + high + 1 - lattice) / 2 * step)
-    first, stop = frame.span(Pose(middle, box.rotation, (high - low + 2) * step))
+    first, stop = bins.span(Pose(middle, box.rotation, (high - low + 2) * step))
     order = sorted(range(dim), key=lambda axis: first[axis] - stop[axis])
-    target = frame.view(result)[tuple(map(slice, first, stop))].transpose(order)
+    target = bins.view(result)[tuple(map(slice, first, stop))].transpose(order)
 
     # From the target's indices to the patch's.
     to_points = box.rotation.T / step[:, None]
-    axes = to_points @ frame.axes
-    origin = axes @ (first - frame.voxel_from_work[:, -1]) - to_points @ box.center
+    axes = to_points @ bins.axes
+    origin = axes @ (first - bins.voxel_from_work[:, -1]) - to_points @ box.center
     origin, axes = origin + (lattice - 1) / 2, axes[:, order]
     # Where the voxels are much finer than the patch, only every few are looked up in it.
     widest = np.log2(_WIDEST_STRIDE / np.linalg.norm(axes, axis=0)).tolist()

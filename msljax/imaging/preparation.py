@@ -85,7 +85,7 @@ def _pyramid(
     xp, totals = namespace(voxels), np.cumprod(binning.factors, 0)
     flips = tuple(slice(None, None, sign) for sign in binning.signs)
     voxels = finite(voxels[flips].transpose(binning.order))
-    low, high = plan.window or _own_window(voxels, plan.quantiles)
+    low, high = plan.window or own_window(voxels, plan.quantiles)
     first, stop = content(voxels, low)
     first, stop = cut(first, stop) if cut else (first, stop)
     # Bins keep their place in the whole image, so a stray voxel far away changes nothing.
@@ -129,7 +129,7 @@ def _levels(voxels: Array, binning: Binning, background: Any, low: Any, high: An
     return levels
 
 
-def _own_window(voxels: Array, quantiles: tuple[float, float]) -> tuple[Any, Any]:
+def own_window(voxels: Array, quantiles: tuple[float, float]) -> tuple[Any, Any]:
     """The low quantile of all values, and the high quantile of those above it.
 
     So the amount of background does not move the window's top.

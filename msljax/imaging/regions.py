@@ -17,16 +17,16 @@ from jaxtyping import Float, Int, Real
 from msljax.errors import InputError
 from msljax.geometry import Array, Pose
 from msljax.geometry.arrays import matmul
-from msljax.imaging.grid import blended, neighbours, positions_of, unfused
+from msljax.imaging.grid import blended, neighbours, positions_of, rounded_up, unfused
 from msljax.imaging.grid_plan import canonical_order
 from msljax.imaging.image import Image
 from msljax.imaging.voxels import block_sums, finite
 
-_LEAST_BUFFER = {2: 2**15, 3: 2**18}  # by dimension; most regions fit
+_USUAL_VOXELS = {2: 2**15, 3: 2**18}  # by dimension; most regions fit
 _ROUNDING_UP = 0.25  # a bin may be this share of a voxel wider than the step that it serves
 
 
-class Frame(NamedTuple):
+class Bins(NamedTuple):
     """An image's voxels in an order that does not depend on how they are stored, and in bins.
 
     Attributes:
@@ -61,18 +61,18 @@ class Frame(NamedTuple):
         return first, stop
 
 
-def frame_of(shape: tuple[int, ...], affine: np.ndarray, step: float = 0.0) -> Frame:
-    """The frame whose bins suit samples that lie `step` apart. With 0, they are the voxels."""
-    return _frame(shape, tuple(map(tuple, affine[:-1, :-1].tolist())), step)
+def bins_of(shape: tuple[int, ...], affine: np.ndarray, step: float = 0.0) -> Bins:
+    """The bins that suit samples which lie `step` apart. With 0, they are the voxels."""
+    return _bins(shape, tuple(map(tuple, affine[:-1, :-1].tolist())), step)
 
 
 @functools.lru_cache(maxsize=1024)  # a cine's frames and a scanner's images share theirs
-def _frame(shape: tuple[int, ...], rows: tuple[tuple[float, ...], ...], step: float) -> Frame:
+def _bins(shape: tuple[int, ...], rows: tuple[tuple[float, ...], ...], step: float) -> Bins:
     signs, order = canonical_order(np.array(rows))
     axes, lengths = (np.array(rows) * signs)[:, order], np.array(shape)[order]
     factors = (step / np.linalg.norm(axes, axis=0) + _ROUNDING_UP).clip(1, lengths).astype(int)
     shifts = (lengths - factors) / (2 * factors)
-    return Frame(
+    return Bins(
         tuple(slice(None, None, sign) for sign in signs.tolist()),
         tuple(order.tolist()),
         tuple(factors.tolist()),
@@ -114,9 +114,7 @@ class Region(NamedTuple):
 
     def padded(self, least: int = 0) -> "Region":
         """The region on the host, in a buffer of one of few lengths, and of at least this one."""
-        length = _LEAST_BUFFER[len(self.shape)]
-        while length < max(len(self.voxels), least):
-            length *= 4
+        length = rounded_up(max(len(self.voxels), least), _USUAL_VOXELS[len(self.shape)])
         buffer = np.zeros(length, self.voxels.dtype)
         buffer[: len(self.voxels)] = self.voxels
         return self._replace(voxels=buffer)
@@ -126,24 +124,24 @@ class Region(NamedTuple):
         return Region(self.voxels, *(table[number] for table in self[1:]))
 
 
-def region_around(image: Image, frame: Frame, box: Pose | None) -> Region:
+def region_around(image: Image, bins: Bins, box: Pose | None) -> Region:
     """The means of the bins that a box in the working frame covers.
 
     Without a box it is all of them, and the voxels may be traced.
     """
-    first, stop = frame.span(box) if box else ([0] * image.dim, list(frame.shape))
-    ends = zip(first, stop, frame.factors, strict=True)
-    part = frame.view(image.voxels)[tuple(slice(a * f, b * f) for a, b, f in ends)]
+    first, stop = bins.span(box) if box else ([0] * image.dim, list(bins.shape))
+    ends = zip(first, stop, bins.factors, strict=True)
+    part = bins.view(image.voxels)[tuple(slice(a * f, b * f) for a, b, f in ends)]
     try:
         part = finite(part)
     except InputError:  # the image has values elsewhere, so this is no reason to fail
         part = np.zeros_like(part)
-    bins = math.prod(frame.factors)
-    is_small = part.dtype == np.uint8 and bins <= 2**8
-    sums = block_sums(part, frame.factors, 0, np.uint16 if is_small else np.float32)
-    affine = frame.voxel_from_work.copy()
+    count = math.prod(bins.factors)
+    is_small = part.dtype == np.uint8 and count <= 2**8
+    sums = block_sums(part, bins.factors, 0, np.uint16 if is_small else np.float32)
+    affine = bins.voxel_from_work.copy()
     affine[:, -1] -= first
-    return Region.of(sums.astype(np.float32) / bins, affine)
+    return Region.of(sums.astype(np.float32) / count, affine)
 
 
 def read(

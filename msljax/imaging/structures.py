@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from msljax.imaging.image import Image, Unit
 
+MM3_PER_ML = 1000
+
 MAX_STRUCTURES = 32
 """Each is an output channel of the network, so time and memory grow with their number."""
 

@@ -1,5 +1,6 @@
 """The plan of a boundary stage, which can follow any method's box: its patch and its training."""
 
+import collections
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
@@ -18,11 +19,12 @@ from msljax.stages import Patch, PatchAugmentation, Schedule
 _THICK = 2.0  # slices are thick if they lie this many times as far apart as the voxels within them
 _FINEST = 1.6  # points for each voxel; with 1, interpolating there and back would blur thin parts
 _MOST_SLICES = 24  # in a box, for the patch to get a plane on each
+_SPARE_SLICES = 1.5  # the least margin across them
 _ENOUGH_MASKS = 100  # fewer are warped more, with the square root of their scarcity,
 _MOST_WARPING = 2.5  # up to this factor
 _MOST_REFINEMENT = 3.0  # the factor on `points` that thin structures may ask for
 _MOST_STEPS = 2.0  # the factor on `steps` that a small patch may afford
-_USUAL_SHARE = 0.95  # of the masks lie within the patch before its margin is added
+_USUAL_SHARE = 0.95  # of each structure's masks lie within the patch before its margin is added
 _SLICED_SHARE = 0.75  # of the cases get a plane for each of their slices
 
 
@@ -41,8 +43,8 @@ class BoundarySettings:
       learning_rate: the peak learning rate.
       weight_decay: as in AdamW.
       shift: the standard deviation of the steering box's error, in its sides.
-      turn_deg: the same for its rotation.
-      stretch: the same for the logarithm of its sides.
+      rotation_deg: the same for its rotation.
+      log_scale: the same for the logarithm of its sides.
       warp: of a smooth random displacement, in the patch's sides.
       gamma: of the log of a random exponent on the intensities.
       bias: of the log of a smooth random gain.
@@ -57,8 +59,8 @@ class BoundarySettings:
     learning_rate: float = setting(5e-3)
     weight_decay: float = setting(0.05)
     shift: float = setting(0.035, high=1)
-    turn_deg: float = setting(7.0, high=180)
-    stretch: float = setting(0.06, high=1)
+    rotation_deg: float = setting(7.0, high=180)
+    log_scale: float = setting(0.06, high=1)
     warp: float = setting(0.02, high=1)
     gamma: float = setting(0.3, high=2)
     bias: float = setting(0.15, high=2)
@@ -115,15 +117,24 @@ def plan_patch(
 
     Along each box axis, the points are in proportion to the voxels, so thick slices get few.
     """
-    bounds = np.array([mask.bounds for mask in masks])
-    low = np.quantile(bounds[:, 0], 1 - _USUAL_SHARE, 0) - settings.margin
-    high = np.quantile(bounds[:, 1], _USUAL_SHARE, 0) + settings.margin
+    by_structure = collections.defaultdict(list)
+    for mask in masks:
+        for structure, bounds in mask.bounds.items():
+            by_structure[structure if len(mask.structures) > 1 else None].append(
+                bounds * [[-1], [1]]
+            )
+    reach = np.max([np.quantile(own, _USUAL_SHARE, 0) for own in by_structure.values()], 0)
+    margins = np.full(reach.shape[1], settings.margin)
+    if (slice_axis := _slice_axis(masks)) is not None:
+        slices = np.quantile([mask.voxels[slice_axis] for mask in masks], _SLICED_SHARE)
+        margins[slice_axis] = max(settings.margin, _SPARE_SLICES / slices)
+    low, high = -reach[0] - margins, reach[1] + margins
     for axis in symmetric_axes:
         high[axis] = max(high[axis], -low[axis])
         low[axis] = -high[axis]
     size, dim = high - low, len(low)
     each = np.array([mask.voxels for mask in masks]) * size
-    voxels, slice_axis = np.median(each, 0), _slice_axis(masks)
+    voxels = np.median(each, 0)
     on_slices, axes = slice_axis is not None, np.roll(range(dim), -(slice_axis or 0))
 
     planes = np.quantile(each[:, axes[0]], _SLICED_SHARE) if on_slices else 1.0
@@ -156,8 +167,8 @@ def plan_training(
     schedule = Schedule(
         steps, settings.batch, settings.learning_rate, settings.weight_decay, muon=True
     )
-    turn = np.minimum(np.radians(settings.turn_deg), planning.rotation_limit(fingerprint))
-    step = join_step(fingerprint.dim, settings.shift, turn, settings.stretch)
+    turn = np.minimum(np.radians(settings.rotation_deg), planning.rotation_limit(fingerprint))
+    step = join_step(fingerprint.dim, settings.shift, turn, settings.log_scale)
     return schedule, PatchAugmentation(
         tuple(step.tolist()), settings.warp, settings.gamma, settings.bias
     )

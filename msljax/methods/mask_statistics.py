@@ -1,5 +1,6 @@
 """What planning a boundary stage needs to know of each training mask."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,7 +26,8 @@ class MaskStatistics(NamedTuple):
     Attributes:
       structures: those that it holds or names.
       points: for each that it holds, some of its voxels.
-      bounds: the least and the greatest coordinates of all structures.
+      bounds: for each of those, its least and its greatest coordinates.
+      digest: of all its voxels.
       thickness: the mean length of a line through the thinnest structure, in the box's mean side.
       voxels: how many of the image's voxels lie along each side of the box.
       spacing: how far apart those are.
@@ -33,7 +35,8 @@ class MaskStatistics(NamedTuple):
 
     structures: tuple[Structure, ...]
     points: dict[Structure, Float[np.ndarray, "points dim"]]
-    bounds: Float[np.ndarray, "2 dim"]
+    bounds: dict[Structure, Float[np.ndarray, "2 dim"]]
+    digest: bytes
     thickness: float
     voxels: Float[np.ndarray, " dim"]
     spacing: Float[np.ndarray, " dim"]
@@ -57,23 +60,23 @@ def thinned(numbers: Image, step: float) -> Image:
 def mask_statistics(mask: LabelMap, image: Image, pose: Pose) -> MaskStatistics:
     """Summarises a mask that is not empty."""
     numbers = windowed(mask.numbers)
+    digest = hashlib.sha256(numbers.affine.tobytes() + numbers.voxels.tobytes()).digest()
     numbers = thinned(numbers, (numbers.field_of_view.prod() / _EXAMINED_VOXELS) ** (1 / pose.dim))
     is_fine = numbers.spacing < 2 * numbers.spacing.min()
-    points, ends, chords = {}, [], []
+    half_voxel = abs(pose.rotation.T @ numbers.affine[:-1, :-1]).max(1) / pose.size / 2
+    points, bounds, chords = {}, {}, []
     for number, structure in enumerate(mask.structures, 1):
         if not (is_own := np.pad(numbers.voxels == number, 1)).any():
             continue
         own = np.asarray(pose.to_box(numbers.to_world(np.argwhere(is_own) - 1)))
         points[structure] = own[np.random.default_rng(0).integers(len(own), size=_KEPT_POINTS)]
-        ends += [own.min(0), own.max(0)]
+        bounds[structure] = np.array([own.min(0) - half_voxel, own.max(0) + half_voxel])
         entries = [np.diff(is_own, axis=axis).sum() / 2 for axis in range(pose.dim)]
         chords.append((len(own) * numbers.spacing / entries)[is_fine].mean())
     spacing = 1 / np.linalg.norm(np.linalg.solve(image.affine[:-1, :-1], pose.rotation), axis=0)
-    half_voxel = abs(pose.rotation.T @ numbers.affine[:-1, :-1]).max(1) / pose.size / 2
-    bounds = np.array([np.min(ends, 0) - half_voxel, np.max(ends, 0) + half_voxel])
     side = math.prod(pose.size) ** (1 / pose.dim)
     thickness, voxels = min(chords) / side, pose.size / spacing
-    return MaskStatistics(mask.structures, points, bounds, thickness, voxels, spacing)
+    return MaskStatistics(mask.structures, points, bounds, digest, thickness, voxels, spacing)
 
 
 def mirror_partners(

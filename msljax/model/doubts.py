@@ -28,7 +28,9 @@ MIRRORED = Doubt(
     "the object is found in this image's mirror image; check the order of its slices and the "
     "orientation in its header",
 )
-_EMPTY_MASK = Doubt("empty_mask", "no structure was found in the box; check the box")
+_MISSING_STRUCTURE = Doubt(
+    "missing_structure", "the mask lacks a structure that the training masks have; check it"
+)
 _MASK_CUT_OFF = Doubt(
     "mask_cut_off",
     "a structure reaches farther from its box than in training, so its mask may end too early and "
@@ -46,8 +48,8 @@ def doubt_about(calibration: Calibration, image: Image, answer: Answer) -> Doubt
     if confidence >= _NEAR_ZERO and outside > calibration.most_outside:
         return CUT_OFF
     if confidence >= calibration.least_confidence:
-        if segmentation and segmentation.is_empty:
-            return _EMPTY_MASK
+        if segmentation and segmentation.is_incomplete:
+            return _MISSING_STRUCTURE
         return _MASK_CUT_OFF if segmentation and segmentation.is_cut else None
     by_appearance, sizes = sigmoid(calibration.log_odds(features)), calibration.size_range
     looks_right = by_appearance >= calibration.least_confidence

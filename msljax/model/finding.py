@@ -1,6 +1,5 @@
 """Detection as a pure function: from raw voxels to a box and its mask in world coordinates."""
 
-import itertools
 from typing import NamedTuple
 
 import jax
@@ -14,10 +13,8 @@ from msljax.geometry import Array, Pose
 from msljax.geometry.arrays import is_traced
 from msljax.imaging import Image, work_origin
 from msljax.imaging.grid import padded
-from msljax.imaging.patch_scores import probabilities
 from msljax.imaging.preparation import prepare_on_device
 from msljax.imaging.regions import region_around
-from msljax.imaging.structures import measure_names
 from msljax.model.model import Model, check_model
 
 
@@ -30,7 +27,8 @@ class Found(NamedTuple):
       confidence: from 0 to 1. It is 0 for a blank image, and NaN if the box is not finite.
       probabilities: with a boundary, each structure's, in the order of the model's `structures`.
         They lie on the lattice that `crop(image, patch, shape=probabilities.shape[1:])` has.
-      patch: the box that those fill. Its axes are those of the search's box, and it is larger.
+      patch: the box that those fill. It is the search's box with a margin, turned parallel to any
+        thick slices.
       measures: with a boundary, those of `Detection.measures`.
     """
 
@@ -69,20 +67,18 @@ def find(model: Model, voxels: Real[Array, "*shape"], affine: ArrayLike) -> Foun
         answer = answer.shifted(origin)
         return Found(answer.pose, answer.landmarks, answer.confidence)
 
-    region = region_around(image, model.frame(image), None)
-    answer = _outline(model, region, answer, image.edges).shifted(origin)
-    (box, scores, _), measures, _ = answer.segmentation
-    logits = scores - model.boundary.offsets.reshape(-1, *(1,) * model.dim)
-    order = np.argsort(model.boundary.stage.patch.axes)
-    names = itertools.chain(*measure_names(model.structures, model.dim, model.unit))
+    region = region_around(image, model.bins(image), None)
+    answer = _segment(model, region, answer, image.edges).shifted(origin)
+    found, order = answer.segmentation, np.argsort(model.boundary.stage.patch.axes)
+    box = found.mask.box
     return Found(
         answer.pose,
         answer.landmarks,
         answer.confidence,
-        probabilities(logits).transpose(0, *(order + 1)),
+        model.boundary.probabilities_of(found).transpose(0, *(order + 1)),
         Pose(box.center + origin, box.rotation[:, order], box.size[order]),
-        dict(zip(names, measures.ravel(), strict=True)),
+        model.boundary.named_measures(found.measures, model.unit),
     )
 
 
-_search, _outline = jax.jit(Model.search), jax.jit(Model.outline)
+_search, _segment = jax.jit(Model.search), jax.jit(Model.segment)

@@ -14,7 +14,7 @@ from msljax.errors import InputError
 from msljax.geometry import Array, AxisNaming, Pose
 from msljax.geometry.arrays import norm
 from msljax.imaging import Grid, GridPlan, Image, Unit, prepare
-from msljax.imaging.regions import Frame, Region
+from msljax.imaging.regions import Bins, Region
 from msljax.imaging.structures import Structure
 from msljax.model.answer import Answer, share_outside
 from msljax.model.boundary import Boundary
@@ -147,12 +147,12 @@ class Model:
         calibration, is_blank = self.calibration, grids[0].is_blank
         return self._answer(found.pose, found.landmarks, features, calibration, edges, is_blank)
 
-    def frame(self, image: Image) -> Frame:
-        """How an image is binned for the regions that `outline` reads."""
+    def bins(self, image: Image) -> Bins:
+        """How an image is binned for the regions that `segment` reads."""
         assert self.boundary is not None
-        return self.boundary.frame(image, self.grid_plan.scale(image.field_of_view))
+        return self.boundary.bins(image, self.grid_plan.scale(image.field_of_view))
 
-    def outline(self, region: Region, answer: Answer, edges: Float[Array, "dim dim"]) -> Answer:
+    def segment(self, region: Region, answer: Answer, edges: Float[Array, "dim dim"]) -> Answer:
         """The answer of `search` with its mask, and bettered by that: a pure function too."""
         assert self.boundary is not None
         own = self.boundary(region, answer.pose, answer.landmarks, self.unit)
@@ -188,9 +188,9 @@ class Model:
         return Program(jax.device_get(self).search, is_light)
 
     @functools.cached_property
-    def outline_program(self) -> Program:
-        """The same for `outline`."""
-        return Program(jax.device_get(self).outline, is_light=True)
+    def segment_program(self) -> Program:
+        """The same for `segment`."""
+        return Program(jax.device_get(self).segment, is_light=True)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

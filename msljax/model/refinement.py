@@ -25,8 +25,10 @@ _LEAST_POINTS = 0.5  # a structure with less of the patch is missing
 _MOST_DEVIATIONS = 6.0  # a descriptor counts as at most this far from its mean
 _PENALTIES = 10.0 ** np.arange(-4, 1.1, 0.5)
 _FOLDS = 5
+_LEAST_GROUPS = 5  # a landmark that fewer label beside a mask is left to the search
 _USUAL_TRUST = 0.7  # the mask's share in a blend, before any held-out case is seen
-_PRIOR_CASES = 20  # how many held-out cases that counts as
+_TRUST_SPREAD = 0.2  # its standard deviation
+_NOISE_SHARE = 0.7  # of the search's squared error, which no blend removes
 _ROUND = 0.03  # an outline whose variances differ by less than this share has no clear angle
 _NEIGHBOURS = list(itertools.product((-1, 0, 1), repeat=3))
 _DIRECTIONS = {
@@ -74,6 +76,7 @@ def _moments(patch: Patch, weights: Array) -> tuple[Array, Array, Array]:
     sums, unit = jnp.asarray(weights), np.eye(len(patch.shape), dtype=int)
     for line in patch.lines:
         sums = jnp.tensordot(sums, line[:, None] ** np.arange(3), (1, 0), precision="highest")
+    # Now sums[part, i, j, k] = Σ weight · xⁱ yʲ zᵏ, and `unit` holds the exponents of x, y and z.
     mass = sums[(slice(None), *0 * unit[0])]
     mean = sums[(slice(None), *unit)] / (mass[:, None] + 1e-6)
     squares = sums[(slice(None), *(unit[:, None] + unit).T)] / (mass[:, None, None] + 1e-6)
@@ -108,6 +111,7 @@ def _support(
             sums = jnp.einsum("dn,dn...->d...", factor, sums, precision="highest")
         return jnp.log(sums + 1e-30) / sharpness
 
+    # The gradient of a soft maximum is the mean of the points, weighted as in that maximum.
     values, pull_back = jax.vjp(extents, jnp.asarray(directions))
     return values, pull_back(jnp.ones_like(values))[0]
 
@@ -199,7 +203,9 @@ class Refinement:
         """
         steps, in_box = start.step_to(truth[0]), start.to_box(truth[1])
         targets = np.c_[steps, in_box.reshape(len(groups), -1)]
-        trust = (np.full(own.shape[1], _USUAL_TRUST, np.float32) for own in (steps, in_box))
+        labelled = [len({*groups[own]}) for own in np.isfinite(np.sum(in_box, -1)).T]
+        is_learned = np.ones(steps.shape[1]), np.array(labelled) >= _LEAST_GROUPS
+        trust = ((_USUAL_TRUST * own).astype(np.float32) for own in is_learned)
         return cls(Regression.fit(descriptors, targets, groups), *trust)
 
     def from_mask(
@@ -223,17 +229,23 @@ class Refinement:
         """
         dim = search[0].dim
         offered, wanted = search[0].step_to(mask[0]), search[0].step_to(truth[0])
-        parts = zip(split_step(offered, dim), split_step(wanted, dim), strict=True)
+        priors = [_USUAL_TRUST] * 3
+        parts = zip(priors, split_step(offered, dim), split_step(wanted, dim), strict=True)
         steps = join_step(dim, *itertools.starmap(_trust, parts))
         moves = (np.swapaxes(own[1] - search[1], 0, 1) for own in (mask, truth))
-        landmarks = np.array(list(map(_trust, *moves)))
+        landmarks = np.array(list(map(_trust, self.landmark_trust.tolist(), *moves)))
         return Refinement(self.regression, steps.astype(np.float32), landmarks.astype(np.float32))
 
 
-def _trust(offered: Float[Array, "cases n"], wanted: Float[Array, "cases n"]) -> float:
-    """The least-squares factor on `offered`, drawn towards the usual one if there are few cases."""
+def _trust(
+    prior: float, offered: Float[Array, "cases n"], wanted: Float[Array, "cases n"]
+) -> float:
+    """The least-squares factor on `offered`, combined with a prior by their variances."""
     is_known = np.isfinite(wanted).all(1)
     offered, wanted = offered[is_known], wanted[is_known]
-    fitted = np.clip((offered * wanted).sum() / ((offered * offered).sum() + 1e-12), 0, 1.2)
-    mean = (len(offered) * fitted + _PRIOR_CASES * _USUAL_TRUST) / (len(offered) + _PRIOR_CASES)
-    return min(float(mean), 1.0)
+    if not (prior and wanted.any()):
+        return prior
+    # The search's own error stands for the noise, since few cases would understate the residual.
+    weight = _NOISE_SHARE * (wanted * wanted).mean() / _TRUST_SPREAD**2
+    mean = ((offered * wanted).sum() + weight * prior) / ((offered * offered).sum() + weight)
+    return float(np.clip(mean, 0, 1))

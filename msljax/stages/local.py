@@ -24,7 +24,8 @@ BOUNDARY = "boundary"
 
 _OUTSIDE = -3.0  # the network's input beyond the image's edge, darker than anything within it
 _LEAST_ALIGNMENT = np.cos(np.radians(25))  # of the patch's axis with the slices' normal
-_MOST_STRETCH = 2.0  # of a patch whose planes move onto the slices
+_STRETCHES = 0.88, 2.5  # how far a patch may shrink or grow so that its planes lie on the slices
+_MOST_DEVIATIONS = 10.0  # in mean absolute deviations; a few hot voxels would flatten the rest
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +77,7 @@ def _on_slices(box: Pose, planes: int, voxel_from_work: Array) -> Pose:
     rotation = xp.stack([normal, second, xp.cross(normal, second)], 1)
 
     is_aligned, stretch = abs(cosines[axis]) > _LEAST_ALIGNMENT, planes / density / box.size[0]
-    is_moved = is_aligned & (stretch >= 1) & (stretch <= _MOST_STRETCH)
+    is_moved = is_aligned & (stretch >= _STRETCHES[0]) & (stretch <= _STRETCHES[1])
     first_plane = (row[:-1] * box.center).sum() + row[-1] - (planes - 1) / 2
     shift = xp.where(is_moved, xp.round(first_plane) - first_plane, 0) / density
     return Pose(
@@ -135,6 +136,9 @@ class LocalStage:
             values = 4 * jnp.clip((values - low) / (high - low), 0, 1) - 2
         else:
             weights = inside / jnp.maximum(inside.sum(), 1)
+            values = values - (weights * values).sum()
+            limit = _MOST_DEVIATIONS * (weights * abs(values)).sum()
+            values = jnp.clip(values, -limit, limit)
             values = values - (weights * values).sum()
             values = values * jax.lax.rsqrt((weights * values**2).sum() + 1e-30)
         return (_OUTSIDE + inside * (values - _OUTSIDE)).reshape(self.patch.shape)

@@ -26,7 +26,9 @@ def _record(cls: type, keys: str, /, **renamed: str) -> Record:
 SCHEMA: dict[str, Record] = {
     "AxisNaming": _record(geometry.AxisNaming, "by_size rotation"),
     "Boosted": _record(stages.Boosted, "features tree prior"),
-    "Boundary": _record(model.Boundary, "stage refinement offsets structures step calibration"),
+    "Boundary": _record(
+        model.Boundary, "stage refinement offsets is_expected structures spacing calibration"
+    ),
     "Calibration": _record(
         model.Calibration,
         "usual weights bias most_outside least_confidence most_confidence size_range",

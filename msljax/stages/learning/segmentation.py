@@ -48,16 +48,21 @@ class PatchAugmentation:
     """The standard deviations of the random changes to each example.
 
     Attributes:
-      step: of the error of the pose that steers the patch; see `Pose.moved`.
+      pose_noise: of the error of the pose that steers the patch; see `Pose.moved`.
       warp: of a smooth displacement, in the patch's sides.
       gamma: of the log of an exponent on the intensities.
       bias: of the log of a smooth gain.
     """
 
-    step: tuple[float, ...]
+    pose_noise: tuple[float, ...]
     warp: float
     gamma: float
     bias: float
+
+
+def for_stored_regions(stage: LocalStage) -> LocalStage:
+    """The stage for a `MaskSet`, whose images have been brought into their window already."""
+    return dataclasses.replace(stage, window=stage.window and (0, STORED_ONE))
 
 
 def train_segmentation(
@@ -115,15 +120,16 @@ def _examples(
     augmentation: PatchAugmentation,
 ) -> tuple[jax.Array, jax.Array]:
     patch, dim = stage.patch, data.pose.dim
-    if stage.window:
-        stage = dataclasses.replace(stage, window=(0.0, 1.0))
+    stage = for_stored_regions(stage)
 
     def example(key: jax.Array) -> tuple[jax.Array, jax.Array]:
         keys = jax.random.split(key, 6)
         case = jax.random.randint(keys[0], (), 0, len(data.pose.center))
         flip = jax.random.randint(keys[1], (), 0, len(data.flips))
         image, mask = data.images.member(case), data.masks.member(case)
-        error = jax.random.normal(keys[2], (len(augmentation.step),)) * np.array(augmentation.step)
+        error = jax.random.normal(keys[2], (len(augmentation.pose_noise),)) * np.array(
+            augmentation.pose_noise
+        )
         box = patch.box(data.pose[case].moved(error), image.voxel_from_work)
         *shifts, gain = _smooth_fields(keys[3], dim + 1, patch.shape)
         coordinates = [
@@ -134,6 +140,7 @@ def _examples(
         values, inside = read(image, box, coordinates)
         exponent = jnp.exp(augmentation.gamma * jax.random.normal(keys[4]))
         values = jnp.exp(exponent * jnp.log(values / STORED_ONE + 1e-4) + augmentation.bias * gain)
+        values *= STORED_ONE
         shares, on_mask = read(mask, box, coordinates, classes=stage.outputs)
         shares = (shares * on_mask)[data.labels[flip]]
         return stage.normalised(values, inside), shares.reshape(-1, *patch.shape)

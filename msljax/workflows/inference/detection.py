@@ -1,7 +1,6 @@
 """From images to their detections: the answer, its confidence and its status."""
 
 import dataclasses
-import itertools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -9,7 +8,6 @@ from msljax.cases import Case, Detection
 from msljax.errors import InputError
 from msljax.imaging import Image, Spacing
 from msljax.imaging.painting import FoundMask
-from msljax.imaging.structures import measure_names
 from msljax.io.files import PathLike
 from msljax.io.images.reading import image_of
 from msljax.model import MIRRORED, Answer, Model, check_model, doubt_about
@@ -94,13 +92,16 @@ def judged(model: Model, case: Case, image: Image, answer: Answer | InputError) 
 
 
 def _mask_and_measures(model: Model, image: Image, found: Segmentation) -> dict[str, Any]:
-    structures = model.structures
-    names = itertools.chain(*measure_names(structures, model.dim, model.unit))
+    assert model.boundary is not None
+    structures, measures = (
+        model.structures,
+        model.boundary.named_measures(found.measures, model.unit),
+    )
     is_named = any(name != str(value) for name, value in structures)
     return {
         "mask": FoundMask.on(image, found.mask, tuple(value for _, value in structures)),
         "mask_values": ",".join(f"{name}={value}" for name, value in structures if is_named),
-        "measures": dict(zip(names, found.measures.ravel().tolist(), strict=True)),
+        "measures": {name: float(value) for name, value in measures.items()},
     }
 
 

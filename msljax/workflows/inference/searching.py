@@ -39,7 +39,7 @@ class Search:
     def __init__(self, model: Model) -> None:
         self.model, self.size = model, _GROUP[model.dim]
         # They are read before threads can race to build one each.
-        self._program, self._outline = model.program, model.boundary and model.outline_program
+        self._program, self._segment = model.program, model.boundary and model.segment_program
 
     def __call__(self, images: Sequence[Image]) -> list[Answer | InputError]:
         """Each image's answer in world coordinates, or the reason why it has none."""
@@ -53,13 +53,13 @@ class Search:
         edges = {number: images[number].edges.astype(np.float32) for number in grids}
         answers = self._searched([*grids.values()], [*edges.values()]) if grids else []
         results |= zip(grids, answers, strict=True)
-        if self._outline:
+        if self._segment:
             regions = {}
             for number, answer in zip(grids, answers, strict=True):
                 if not math.isnan(answer.confidence):
                     regions[number] = region_for(self.model, images[number], answer.pose)
             rest = [(results[number], edges[number]) for number in regions]
-            answers = self._outlined(self._outline, [*regions.values()], rest) if regions else []
+            answers = self._segmented(self._segment, [*regions.values()], rest) if regions else []
             results |= zip(regions, answers, strict=True)
         return [_in_world(results[number], image) for number, image in enumerate(images)]
 
@@ -69,7 +69,7 @@ class Search:
     def _searched(self, grids: list[list[Grid]], edges: list[np.ndarray]) -> list[Answer]:
         return [self._program([*map(padded, a)], b) for a, b in zip(grids, edges, strict=True)]
 
-    def _outlined(self, program: Program, regions: list[Region], rest: list[Any]) -> list[Answer]:
+    def _segmented(self, program: Program, regions: list[Region], rest: list[Any]) -> list[Answer]:
         return [program(own.padded(), *more) for own, more in zip(regions, rest, strict=True)]
 
 
@@ -103,9 +103,9 @@ class BatchSearch(Search):
         by_image = zip(*map(alike, zip(*grids, strict=True)), strict=True)
         return self._program.batch([*zip(by_image, edges, strict=True)], self.size)
 
-    def _outlined(self, program: Program, regions: list[Region], rest: list[Any]) -> list[Answer]:
+    def _segmented(self, program: Program, regions: list[Region], rest: list[Any]) -> list[Answer]:
         if len(regions) < _LEAST_FILL * self.size:
-            return super()._outlined(program, regions, rest)
+            return super()._segmented(program, regions, rest)
         longest = max(len(region.voxels) for region in regions)
         images = [(own.padded(longest), *more) for own, more in zip(regions, rest, strict=True)]
         return program.batch(images, self.size)
@@ -114,8 +114,8 @@ class BatchSearch(Search):
 def region_for(model: Model, image: Image, pose: Pose) -> Region:
     """What the model's boundary reads of an image, for a box in its working frame."""
     assert model.boundary is not None
-    frame = model.frame(image)
-    return region_around(image, frame, model.boundary.stage.patch.box(pose, frame.voxel_from_work))
+    bins = model.bins(image)
+    return region_around(image, bins, model.boundary.stage.patch.box(pose, bins.voxel_from_work))
 
 
 def search_for(model: Model, count: float) -> Search:

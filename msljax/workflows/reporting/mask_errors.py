@@ -10,10 +10,8 @@ import scipy
 from msljax.imaging import Image
 from msljax.imaging.contours import perimeter
 from msljax.imaging.resampling import sampled
-from msljax.imaging.structures import LabelMap, Structure, measure_names
+from msljax.imaging.structures import MM3_PER_ML, LabelMap, Structure, measure_names
 from msljax.imaging.windows import bounding_window, windowed
-
-_MM3_PER_ML = 1000
 
 
 class Agreement(NamedTuple):
@@ -67,7 +65,7 @@ def measure_label_map(label_map: LabelMap) -> list[dict[str, float]]:
     numbers = windowed(label_map.numbers)
     axes, sizes = numbers.affine[:-1, :-1], []
     is_in_ml = (numbers.dim, numbers.unit) == (3, "mm")
-    voxel_size = abs(np.linalg.det(axes)) / (_MM3_PER_ML if is_in_ml else 1)
+    voxel_size = abs(np.linalg.det(axes)) / (MM3_PER_ML if is_in_ml else 1)
     for number, structure in enumerate(label_map.structures, 1):
         inside = numbers.voxels == number
         values = [float(np.count_nonzero(inside) * voxel_size)]

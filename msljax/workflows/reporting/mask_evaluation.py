@@ -68,9 +68,8 @@ def compare_masks(
             except InputError as error:
                 return MaskComparison({}, {}, str(error))
             found_map, problem = _found_label_map(read_found, answer, cases[number], image)
-            agreements = (
-                compare_label_maps(true, found_map) if has_masks or not has_measures else {}
-            )
+            has_measures_alone = has_measures and not has_masks
+            agreements = {} if has_measures_alone else compare_label_maps(true, found_map)
             return MaskComparison(agreements, _measures(true, found_map, answer), problem)
 
         return dict(

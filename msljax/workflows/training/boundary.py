@@ -11,18 +11,20 @@ from msljax.geometry import Pose
 from msljax.imaging import GridPlan
 from msljax.imaging.patch_scores import probabilities
 from msljax.imaging.regions import Region
-from msljax.methods import Fingerprint
+from msljax.methods import Fingerprint, planning
 from msljax.methods.boundary import BoundarySettings, plan_patch, plan_training
 from msljax.model import Boundary, Calibration
 from msljax.model.refinement import Refinement, descriptors
 from msljax.progress import Progress
 from msljax.stages import LocalStage, MaskSet, PatchAugmentation, train_segmentation
-from msljax.stages.learning.segmentation import STORED_ONE
+from msljax.stages.learning.segmentation import for_stored_regions
 from msljax.stages.local import BOUNDARY
 from msljax.workflows.labels.label_set import Labels, group_numbers
 from msljax.workflows.training.fitting import Fitter
 from msljax.workflows.training.masks import TrainingMasks, training_regions
 
+_NEARLY_ALL = 0.95  # of the masks; a structure that so many hold is expected in every image
+_SMALL_SHARE = 0.2  # images are binned to suit the objects at this quantile of the sizes
 _EXAMPLES_FOR_A_CASE, _MOST_EXAMPLES = 4, 2000  # in fitting the refinement
 
 
@@ -55,11 +57,12 @@ def fit_boundary(
     patch, trunk = plan_patch([masks.statistics[n] for n in used], symmetric_axes, settings)
     trunk = fitter.recipe.custom.get(BOUNDARY, {}).get("trunk", trunk)
     stage = LocalStage(BOUNDARY, patch, trunk, len(masks.structures), grid_plan.window)
-    scales = [grid_plan.scale(image.field_of_view) for image in fingerprint.images]
-    sides = np.median(labels.pose.size[used], 0) * patch.size / np.median(scales)
-    step = float((sides[[*patch.axes]] / patch.shape).min())
+    sides = np.log(planning.sizes_at_unit_scale(fingerprint, grid_plan)).mean(1)
+    usual = np.log(labels.pose.size[used]).mean(0)
+    small = np.exp(usual - usual.mean() + np.quantile(sides, _SMALL_SHARE)) * patch.size
+    spacing = float((small[[*patch.axes]] / patch.shape).min())
 
-    plan = dataclasses.replace(grid_plan, spacing=step)
+    plan = dataclasses.replace(grid_plan, spacing=spacing)
     regions = training_regions(labels.cases, labels.pose, used, masks, stage, plan, fitter.report)
     data = MaskSet(regions.images, regions.masks, regions.pose, flips[:, [*patch.axes]], orders)
     data = jax.device_put(data)
@@ -79,7 +82,12 @@ def fit_boundary(
     truth = regions.pose, landmarks
     refinement = _fit_refinement(stage, data.images, truth, groups, augmentation)
     offsets = np.zeros(stage.outputs, np.float32)
-    return Boundary(stage, refinement, offsets, masks.structures, step, Calibration.none())
+    held = [{masks.numbers[one] for one in masks.statistics[n].points} for n in used]
+    shares = [np.mean([n in own for own in held]) for n in range(1, stage.outputs + 1)]
+    is_expected = np.array(shares) >= _NEARLY_ALL
+    return Boundary(
+        stage, refinement, offsets, is_expected, masks.structures, spacing, Calibration.none()
+    )
 
 
 def _symmetries(fingerprint: Fingerprint, masks: TrainingMasks) -> tuple[np.ndarray, np.ndarray]:
@@ -103,12 +111,10 @@ def _fit_refinement(
 ) -> Refinement:
     """Learns from the network's own masks, under boxes that are off as the search's are."""
     cases = np.arange(min(_EXAMPLES_FOR_A_CASE * len(groups), _MOST_EXAMPLES)) % len(groups)
-    errors = np.random.default_rng(0).normal(size=(len(cases), len(augmentation.step)))
+    errors = np.random.default_rng(0).normal(size=(len(cases), len(augmentation.pose_noise)))
     truth = truth[0][cases], truth[1][cases]
-    start = truth[0].moved(errors * augmentation.step)
-    if stage.window:
-        stage = dataclasses.replace(stage, window=(0, STORED_ONE))
-    described = np.asarray(_described(stage, images, cases, start))
+    start = truth[0].moved(errors * augmentation.pose_noise)
+    described = np.asarray(_described(for_stored_regions(stage), images, cases, start))
     return Refinement.fit(described, start, truth, groups[cases])
 
 

@@ -13,7 +13,7 @@ from msljax.geometry import MISS_SHARE, Array, Pose, corner_distance, relabelled
 from msljax.imaging import Image, work_origin
 from msljax.imaging.patch_scores import unbiased_offsets
 from msljax.model import Answer, Boundary, Calibration, Model, SizeRange
-from msljax.model.boundary import Outlined
+from msljax.model.boundary import Segmented
 from msljax.progress import Progress
 from msljax.workflows.image_mapping import map_images
 from msljax.workflows.inference.detection import judged
@@ -24,7 +24,7 @@ _EXAMPLES = {2: 160, 3: 48}  # of each kind, with the object and without
 _GAMMA = {True: 0.03, False: 0.2}  # by whether the intensities are calibrated
 _MASKS_FOR_OFFSETS = 64
 
-_outlined = jax.jit(Boundary.__call__, static_argnames="unit")
+_segmented = jax.jit(Boundary.__call__, static_argnames="unit")
 
 
 class _Example(NamedTuple):
@@ -32,14 +32,14 @@ class _Example(NamedTuple):
 
     Attributes:
       answer: the search's.
-      outlined: the boundary's, if there is one. Only a real image's keeps its segmentation.
+      segmented: the boundary's, if there is one. Only a real image's keeps its segmentation.
       truths: the boxes that would be right. A synthetic negative has none.
       is_mirrored: such an example counts only if it is wrong, since a nearly symmetric object is
         rightly found in its mirror image.
     """
 
     answer: Answer
-    outlined: Outlined | None
+    segmented: Segmented | None
     truths: list[Pose]
     is_mirrored: bool = False
 
@@ -88,9 +88,12 @@ def calibrated(
         ]
 
     boundary = _with_trust_and_offsets(model, model.boundary, cases, held)
-    pairs = [(one.answer, one.outlined) for one in examples if one.outlined]
+    pairs = [(one.answer, one.segmented) for one in examples if one.segmented]
     calibration = fitted(
-        [boundary.refinement.blended(a[:2], (b.pose, b.landmarks))[0] for a, b in pairs],
+        [
+            boundary.refinement.blended((a.pose, a.landmarks), (b.pose, b.landmarks))[0]
+            for a, b in pairs
+        ],
         [np.r_[a.features, b.features] for a, b in pairs],
     )
     boundary = dataclasses.replace(boundary, calibration=calibration)
@@ -102,10 +105,10 @@ def calibrated(
         if (real := held[number].real) is None:
             return None
         region = region_for(model, image, real.answer.pose).padded()
-        found = outline(region, real.answer, image.edges)
+        found = segment(region, real.answer, image.edges)
         return judged(model, cases[number], image, found.shifted(work_origin(image)))
 
-    outline = model.outline_program
+    segment = model.segment_program
     return model, [*map_images(answer, cases, report, "validating")]
 
 
@@ -115,19 +118,21 @@ def _examples_of(
     each, plan = -(-_EXAMPLES[model.dim] // len(cases)), model.grid_plan
     gamma, search = _GAMMA[plan.window is not None], Search(model.without_boundary())
     if model.boundary:
-        plan = dataclasses.replace(plan, spacing=min(plan.spacing, model.boundary.step))
+        plan = dataclasses.replace(plan, spacing=min(plan.spacing, model.boundary.spacing))
 
     def example(image: Image, truths: Sequence[Pose] = (), whole: bool = False) -> _Example | None:
         (found,), origin = search([image]), work_origin(image)
         if isinstance(found, InputError):
             return None  # a blank image is never `ok` anyway
-        found, outlined = found.shifted(-origin), None
+        found, segmented = found.shifted(-origin), None
         if model.boundary:
             region = region_for(model, image, found.pose).padded()
-            outlined = jax.device_get(_outlined(model.boundary, region, *found[:2], model.unit))
-            outlined = outlined if whole else outlined._replace(segmentation=None)
+            segmented = jax.device_get(
+                _segmented(model.boundary, region, found.pose, found.landmarks, model.unit)
+            )
+            segmented = segmented if whole else segmented._replace(segmentation=None)
         truths = [dataclasses.replace(own, center=own.center - origin) for own in truths]
-        return _Example(found, outlined, truths)
+        return _Example(found, segmented, truths)
 
     def of_case(number: int, image: Image | InputError) -> _HeldOut:
         if isinstance(image, InputError):
@@ -156,8 +161,9 @@ def _with_trust_and_offsets(
     undirected, unknown = model.options["undirected"], np.full(model.dim, np.nan)
     rows, logits = [], []
     for case, (real, _, origin) in zip(cases, held, strict=True):
-        if real and real.outlined and _is_near(real.answer.pose, real.truths[0], undirected):
-            (pose, landmarks), truth, own = real.answer[:2], real.truths[0], real.outlined
+        if real and real.segmented and _is_near(real.answer.pose, real.truths[0], undirected):
+            pose, landmarks = real.answer.pose, real.answer.landmarks
+            truth, own = real.truths[0], real.segmented
             points = [case.landmarks.get(name, unknown) - origin for name in model.landmark_names]
             truth = relabelled_like(truth, pose) if undirected else truth
             labels = truth, np.reshape(points, landmarks.shape)

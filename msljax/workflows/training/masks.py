@@ -14,7 +14,8 @@ from msljax.cases import Case
 from msljax.errors import InputError, raise_if_any
 from msljax.geometry import Pose, stack
 from msljax.imaging import GridPlan, Image, work_origin
-from msljax.imaging.regions import Region, frame_of, region_around
+from msljax.imaging.preparation import own_window
+from msljax.imaging.regions import Region, bins_of, region_around
 from msljax.imaging.structures import MAX_STRUCTURES, LabelMap, Structure
 from msljax.io.images.reading import images_of
 from msljax.io.labels.structures import label_map_reader
@@ -24,6 +25,7 @@ from msljax.stages import LocalStage
 from msljax.stages.learning.segmentation import STORED_ONE
 from msljax.workflows.executors import map_ahead
 from msljax.workflows.image_mapping import by_file
+from msljax.workflows.training.validation import warn_of
 
 R = TypeVar("R")
 
@@ -36,7 +38,7 @@ REGION_VOXELS = 300_000_000
 _LEAST_IN_BOX = 0.02  # of a mask; with less, it is not the mask of this box
 _FAR_SIDES, _FAR_SPREADS = 0.2, 6.0  # a mask whose centroid is beyond both looks misplaced
 _RARE = 0.1  # a structure in fewer of the masks is probably a slip
-_ROOM = 1.6  # a region is this many patches wide, for the augmentation to move in
+_REGION_WIDTH = 1.6  # a region is this many patches wide, for the augmentation to move in
 
 
 class TrainingMasks(NamedTuple):
@@ -56,8 +58,8 @@ class TrainingMasks(NamedTuple):
 
     @property
     def digest(self) -> str:
-        """It changes with any mask, since each mask's points are drawn from all of its voxels."""
-        arrays = (own.all_points.tobytes() for own in self.statistics.values())
+        """It changes with any mask."""
+        arrays = (own.digest for own in self.statistics.values())
         names = repr((self.structures, [*self.statistics])).encode()
         return hashlib.sha256(b"".join([names, *arrays])).hexdigest()
 
@@ -117,8 +119,7 @@ def checked_masks(
     raise_if_any(problems)
     statistics = dict(sorted(statistics.items()))
     masks = TrainingMasks(*_united([own.structures for own in statistics.values()]), statistics)
-    for line in itertools.islice(_doubts(cases, masks), 10):
-        warnings.warn(line, stacklevel=3)
+    warn_of([*_misplaced(cases, masks), *_odd_structures(cases, masks)], "masks look wrong")
     return masks._replace(swaps=_swaps(masks, mirror))
 
 
@@ -163,7 +164,13 @@ def _united(
     return tuple(united[key] for key in order), numbers
 
 
-def _doubts(cases: Sequence[Case], masks: TrainingMasks) -> Iterator[str]:
+def _odd_structures(cases: Sequence[Case], masks: TrainingMasks) -> Iterator[str]:
+    names = sorted({one.name.lower() for one in masks.numbers if one.name != str(one.value)})
+    if len(masks.structures) == 1 and len(names) > 1:
+        yield (
+            f"each mask has one structure, so all are taken for {masks.structures[0].name}, "
+            f"although they are called {', '.join(names)}"
+        )
     holders = collections.defaultdict(list)
     for number, own in masks.statistics.items():
         for structure in own.points:
@@ -175,6 +182,9 @@ def _doubts(cases: Sequence[Case], masks: TrainingMasks) -> Iterator[str]:
                 f"the structure {structure.name} is in only {len(own_cases)} masks{example}; "
                 "if that is a slip, pick the structures in `mask_values`"
             )
+
+
+def _misplaced(cases: Sequence[Case], masks: TrainingMasks) -> Iterator[str]:
     centroids = np.array([own.all_points.mean(0) for own in masks.statistics.values()])
     gaps = abs(centroids - np.median(centroids, 0))
     is_far = (gaps > np.maximum(_FAR_SIDES, _FAR_SPREADS * 1.48 * np.median(gaps, 0))).any(1)
@@ -214,10 +224,10 @@ def training_regions(
     def cut(number: int, image: Image, mask: LabelMap) -> tuple[np.ndarray, Region, Region, Pose]:
         origin, step = work_origin(image), plan.spacing * plan.scale(image.field_of_view)
         pose = dataclasses.replace(poses[number], center=poses[number].center - origin)
-        frame = frame_of(image.voxels.shape, image.affine, step)
-        box = stage.patch.box(pose, frame.voxel_from_work)
-        region = region_around(image, frame, dataclasses.replace(box, size=_ROOM * box.size))
-        low, high = stage.window or np.quantile(region.voxels, plan.quantiles)
+        bins = bins_of(image.voxels.shape, image.affine, step)
+        box = stage.patch.box(pose, bins.voxel_from_work)
+        region = region_around(image, bins, dataclasses.replace(box, size=_REGION_WIDTH * box.size))
+        low, high = stage.window or own_window(region.voxels, plan.quantiles)
         levels = (region.voxels - low) * (STORED_ONE / max(high - low, 1e-30))
         region = region._replace(voxels=levels.clip(0, 2**16 - 1).round().astype(np.uint16))
 
@@ -233,7 +243,12 @@ def training_regions(
             raise result
         kept[number], size = result, size + result[1].voxels.size + result[2].voxels.size
         report(Progress("preparing masks", len(kept) / len(numbers)))
-        if size > REGION_VOXELS:
+        if size > REGION_VOXELS and len(kept) < len(numbers):
+            warnings.warn(
+                f"the boundary learns from {len(kept)} of the {len(numbers)} masks, chosen at "
+                "random, since more would not fit into its share of memory",
+                stacklevel=1,
+            )
             break
     origins, images, labels, boxes = zip(*kept.values(), strict=True)
     joined = Region.joined(images), Region.joined(labels)

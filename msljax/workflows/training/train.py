@@ -40,13 +40,17 @@ from msljax.workflows.training.boundary import fit_boundary
 from msljax.workflows.training.calibrating import calibrated
 from msljax.workflows.training.fitting import Fitter, fit_ranker
 from msljax.workflows.training.masks import MIN_MASKS, TrainingMasks, checked_masks
-from msljax.workflows.training.validation import pixel_warning, validation_warning
+from msljax.workflows.training.validation import (
+    boundary_warning,
+    pixel_warning,
+    validation_warning,
+    warn_of,
+)
 
 RECIPES: dict[str, Recipe] = {"auto": Auto(), "msl": Msl(), "fsl": Fsl(), "msdl": Msdl()}
 
 VALIDATION_SHARE = 0.1
 
-_MOST_WARNINGS = 10
 _BOUNDARY_KEY = 1000  # folded into the key, as the parts' numbers are
 
 RANKING_SHARE = 0.2
@@ -130,13 +134,15 @@ def train(
     masks = None if boxes_only else _masks(named, used, fingerprint.symmetry.mirror, report)
     of_boundary = {k: v for k, v in (settings or {}).items() if is_boundary_setting(k)}
     settings = {k: v for k, v in (settings or {}).items() if k not in of_boundary}
+    if of_boundary and not (masks or boxes_only):
+        warnings.warn("no boundary is trained, so its settings have no effect", stacklevel=2)
     own_cases, key, part_model = [labels.cases[i] for i in used], jax.random.key(seed), None
     choices = recipe.name, seed, undirected, mirror, any_rotation, declared
     for_search = overridden(recipe.defaults(fingerprint), settings)
-    is_calibrated = recipe.grid_plan(fingerprint, for_search).window is not None
+    has_window = recipe.grid_plan(fingerprint, for_search).window is not None
     with_masks = [number for number in used.tolist() if masks and number in masks.statistics]
     statistics = [masks.statistics[number] for number in with_masks] if masks else []
-    for_boundary = boundary_settings(statistics, is_calibrated, of_boundary)
+    for_boundary = boundary_settings(statistics, has_window, of_boundary)
     chosen = flattened(for_search) | (flattened(for_boundary, "boundary.") if masks else {})
     with contextlib.ExitStack() as stack:
         saved = None
@@ -179,6 +185,7 @@ def train(
         "any_rotation": bool(any_rotation),
         "parts": ["+".join(names[number] for number in part) for part in declared],
         "trained_cases": len(used),
+        "masked_cases": len(with_masks),
         "ranking_cases": len(ranked),
         "skipped_cases": labels.skipped,
     }
@@ -201,6 +208,8 @@ def train(
     errors = summarise(held_cases, found, undirected=undirected)
     if boundary:
         errors |= summarise_masks(compare_masks(held_cases, found).values())
+        if warning := boundary_warning(errors):
+            warnings.warn(warning, stacklevel=2)
     if warning := pixel_warning(held_cases, found) or validation_warning(errors):
         warnings.warn(warning, stacklevel=2)
     record = dataclasses.replace(model.record, validation=errors)
@@ -241,10 +250,7 @@ def _checked(
     """A summary of every image. Raises the errors among the findings, and warns of the rest."""
     summaries, findings = check_labels(labels, undirected=undirected, progress=report)
     raise_if_any(described(labels, [finding for finding in findings if finding.is_error]))
-    for line in described(labels, findings[:_MOST_WARNINGS]):
-        warnings.warn(line, stacklevel=3)
-    if (more := len(findings) - _MOST_WARNINGS) > 0:
-        warnings.warn(f"{more} more labels look wrong; `msljax info TABLE` lists all", stacklevel=3)
+    warn_of(described(labels, findings), "labels look wrong; `msljax info TABLE` lists all")
     return [summary for summary in summaries if summary]
 
 

@@ -1,5 +1,6 @@
 """Saying so when a model's held-out errors are bad, suspicious, or too few to mean much."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,12 +11,35 @@ from msljax.geometry import MISS_SHARE, Pose
 
 _ENOUGH_CASES = 10  # no miss in fewer still leaves a miss rate of a third quite possible
 _MANY_MISSES = 0.2
+_POOR_DICE = 0.6
+_MOST_WARNINGS = 10
 _CLEAR_SLOPE = 4.0  # in standard errors
 _USUAL_CAUSES = (
     "boxes in pixels in a table that has a `spacing` (they must then be in mm), a wrong spacing, "
     "LPS for RAS, axes that mean something else from case to case (see `undirected=True`), "
     "or too few cases"
 )
+
+
+def warn_of(lines: Sequence[str], the_rest: str) -> None:
+    """Warns of the first few, and counts the rest."""
+    for line in lines[:_MOST_WARNINGS]:
+        warnings.warn(line, stacklevel=4)
+    if (more := len(lines) - _MOST_WARNINGS) > 0:
+        warnings.warn(f"{more} more {the_rest}", stacklevel=4)
+
+
+def boundary_warning(summary: Mapping[str, Any]) -> str | None:
+    """What a user must know about a boundary with these held-out errors, if anything."""
+    if "structures" not in summary:
+        return "no held-out case has a mask, so nothing tells how good the found masks are"
+    dice = {name: own["dice"]["mean"] for name, own in summary["structures"].items()}
+    if poor := [f"{name} ({value:.2f})" for name, value in dice.items() if value < _POOR_DICE]:
+        return (
+            f"the held-out Dice is low for {', '.join(poor)}, so do not rely on these masks or "
+            "their measures. Look at the training masks with `msljax report`"
+        )
+    return None
 
 
 def validation_warning(summary: Mapping[str, Any]) -> str | None:
