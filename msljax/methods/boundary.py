@@ -83,9 +83,10 @@ class _Named:
     boundary: BoundarySettings = BoundarySettings()
 
 
-def is_boundary_setting(name: str) -> bool:
-    """Whether a name in a user's `settings` is one of these, and not the method's."""
-    return name.partition(".")[0] == "boundary"
+def split_settings(changes: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A user's changes to the boundary's settings, and those to the method's."""
+    own = {name: value for name, value in changes.items() if name.split(".")[0] == "boundary"}
+    return own, {name: value for name, value in changes.items() if name not in own}
 
 
 def boundary_settings(
@@ -93,11 +94,10 @@ def boundary_settings(
 ) -> BoundarySettings:
     """The defaults for these training masks, with the user's changes to `boundary.NAME`."""
     defaults: dict[str, Any] = dict(_CALIBRATED if calibrated else {})
-    if masks:
-        defaults |= _IN_3D if len(masks[0].voxels) == 3 else {}
-        defaults |= _ON_SLICES if _slice_axis(masks) is not None else {}
-        scarcity = np.clip(math.sqrt(_ENOUGH_MASKS / len(masks)), 1, _MOST_WARPING)
-        defaults["warp"] = round(BoundarySettings.warp * float(scarcity), 3)
+    defaults |= _IN_3D if len(masks[0].voxels) == 3 else {}
+    defaults |= _ON_SLICES if _slice_axis(masks) is not None else {}
+    scarcity = np.clip(math.sqrt(_ENOUGH_MASKS / len(masks)), 1, _MOST_WARPING)
+    defaults["warp"] = round(BoundarySettings.warp * float(scarcity), 3)
     return overridden(overridden(_Named(), {"boundary": defaults}), changes).boundary
 
 

@@ -197,6 +197,7 @@ class EditableWriter(FolderWriter):
             warnings.warn(
                 f"{self.what} that were edited, or not written for this table, are kept as they "
                 f"are: {len(self.kept)}, such as {self.path / self.kept[0]}; "
-                f"the table does not name them. To get the new {self.what}, delete them or name another folder",
+                f"the table does not name them. To get the new {self.what}, delete them or name "
+                "another folder",
                 stacklevel=1,
             )

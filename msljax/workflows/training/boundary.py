@@ -2,17 +2,20 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from msljax.geometry import Pose
+from msljax.geometry import AxisNaming, Pose, stack
 from msljax.imaging import GridPlan
 from msljax.imaging.patch_scores import probabilities
 from msljax.imaging.regions import Region
 from msljax.methods import Fingerprint, planning
-from msljax.methods.boundary import BoundarySettings, plan_patch, plan_training
+from msljax.methods.boundary import BoundarySettings, boundary_settings, plan_patch, plan_training
+from msljax.methods.fingerprint import agreeing_boxes
 from msljax.model import Boundary, Calibration
 from msljax.model.refinement import Refinement, descriptors
 from msljax.progress import Progress
@@ -21,37 +24,77 @@ from msljax.stages.learning.segmentation import for_stored_regions
 from msljax.stages.local import BOUNDARY
 from msljax.workflows.labels.label_set import Labels, group_numbers
 from msljax.workflows.training.fitting import Fitter
-from msljax.workflows.training.masks import TrainingMasks, training_regions
+from msljax.workflows.training.masks import (
+    MIN_MASKS,
+    TrainingMasks,
+    checked_masks,
+    training_regions,
+)
 
 _NEARLY_ALL = 0.95  # of the masks; a structure that so many hold is expected in every image
 _SMALL_SHARE = 0.2  # images are binned to suit the objects at this quantile of the sizes
 _EXAMPLES_FOR_A_CASE, _MOST_EXAMPLES = 4, 2000  # in fitting the refinement
 
 
-def fit_boundary(
-    key: jax.Array,
-    fitter: Fitter,
-    labels: Labels,
-    used: Sequence[int],
-    masks: TrainingMasks,
-    fingerprint: Fingerprint,
-    grid_plan: GridPlan,
-    settings: BoundarySettings,
-    effort: float,
-) -> Boundary:
-    """A boundary that is not calibrated yet.
+class BoundaryTask(NamedTuple):
+    """What a boundary is to learn from.
 
-    Args:
-      key: the PRNG key.
-      fitter: has the user's own trunk, and takes progress and checkpoints.
+    Attributes:
       labels: all cases, with their axes named as the model names those of its answers.
       used: the numbers of the cases to learn from, each of which has a mask.
       masks: of all cases.
       fingerprint: of the training set.
       grid_plan: the search's, which has the intensity window and each image's scale.
       settings: of the patch, the network and their training.
-      effort: a factor on the number of steps.
     """
+
+    labels: Labels
+    used: list[int]
+    masks: TrainingMasks
+    fingerprint: Fingerprint
+    grid_plan: GridPlan
+    settings: BoundarySettings
+
+
+def boundary_task(
+    labels: Labels,
+    used: np.ndarray,
+    fingerprint: Fingerprint,
+    grid_plan: GridPlan,
+    changes: Mapping[str, Any],
+    report: Callable[[Progress], None],
+) -> BoundaryTask | None:
+    """Checks the masks and the settings, unless there are too few masks among the `used` cases."""
+    with_masks = [number for number in used.tolist() if labels.cases[number].mask is not None]
+    if len(with_masks) < MIN_MASKS:
+        if changes or any(case.mask is not None for case in labels.cases):
+            warnings.warn(
+                f"{len(with_masks)} of the cases that are not held out have a mask, and a boundary "
+                f"needs {MIN_MASKS}, so this model will find boxes only",
+                stacklevel=3,
+            )
+        return None
+    masks = checked_masks(labels.cases, labels.pose, fingerprint.symmetry.mirror, report)
+    statistics = [masks.statistics[number] for number in with_masks]
+    settings = boundary_settings(statistics, grid_plan.window is not None, changes)
+    return BoundaryTask(labels, with_masks, masks, fingerprint, grid_plan, settings)
+
+
+def named_alike(
+    labels: Labels, used: np.ndarray, fingerprint: Fingerprint, naming: AxisNaming | None
+) -> Labels:
+    """Undirected labels with their axes named as the model's answers will name theirs."""
+    if naming:
+        return dataclasses.replace(labels, pose=stack([*map(naming, labels.pose)]))
+    poses = list(agreeing_boxes(labels.pose, labels.landmarks)[0])
+    for number, pose in zip(used, fingerprint.pose, strict=True):
+        poses[number] = pose
+    return dataclasses.replace(labels, pose=stack(poses))
+
+
+def fit_boundary(key: jax.Array, task: BoundaryTask, fitter: Fitter, effort: float) -> Boundary:
+    """A boundary that is not calibrated yet. `effort` multiplies the number of steps."""
+    labels, used, masks, fingerprint, grid_plan, settings = task
     flips, orders = _symmetries(fingerprint, masks)
     symmetric_axes = np.flatnonzero((flips < 0).any(0)).tolist()
     patch, trunk = plan_patch([masks.statistics[n] for n in used], symmetric_axes, settings)

@@ -15,13 +15,13 @@ import numpy as np
 import msljax
 from msljax.cases import Case
 from msljax.errors import InputError, raise_if_any
-from msljax.geometry import AxisNaming, stack
+from msljax.geometry import AxisNaming
 from msljax.io.files import PathLike
 from msljax.io.models.checkpoints import checkpoints_in
 from msljax.io.tables.reader import read_cases
 from msljax.methods import Auto, Fsl, Msdl, Msl, Recipe
-from msljax.methods.boundary import boundary_settings, is_boundary_setting
-from msljax.methods.fingerprint import Fingerprint, agreeing_boxes, fingerprint_of
+from msljax.methods.boundary import split_settings
+from msljax.methods.fingerprint import fingerprint_of
 from msljax.methods.part_boxes import declared_parts
 from msljax.methods.settings import flattened, overridden
 from msljax.model import Calibration, Model, SizeRange, TrainingRecord
@@ -36,10 +36,10 @@ from msljax.workflows.labels.label_set import (
 )
 from msljax.workflows.reporting.evaluation import summarise, summarise_masks
 from msljax.workflows.reporting.mask_evaluation import compare_masks
-from msljax.workflows.training.boundary import fit_boundary
+from msljax.workflows.training.boundary import boundary_task, fit_boundary, named_alike
 from msljax.workflows.training.calibrating import calibrated
 from msljax.workflows.training.fitting import Fitter, fit_ranker
-from msljax.workflows.training.masks import MIN_MASKS, TrainingMasks, checked_masks
+from msljax.workflows.training.masks import TrainingMasks
 from msljax.workflows.training.validation import (
     boundary_warning,
     pixel_warning,
@@ -130,54 +130,36 @@ def train(
         any_rotation=any_rotation,
     )
     naming = AxisNaming.of(labels.pose[used]) if fingerprint.symmetry.undirected else None
-    named = _named_alike(labels, used, fingerprint, naming) if undirected else labels
-    masks = None if boxes_only else _masks(named, used, fingerprint.symmetry.mirror, report)
-    of_boundary = {k: v for k, v in (settings or {}).items() if is_boundary_setting(k)}
-    settings = {k: v for k, v in (settings or {}).items() if k not in of_boundary}
-    if of_boundary and not (masks or boxes_only):
-        warnings.warn("no boundary is trained, so its settings have no effect", stacklevel=2)
     own_cases, key, part_model = [labels.cases[i] for i in used], jax.random.key(seed), None
     choices = recipe.name, seed, undirected, mirror, any_rotation, declared
-    for_search = overridden(recipe.defaults(fingerprint), settings)
-    has_window = recipe.grid_plan(fingerprint, for_search).window is not None
-    with_masks = [number for number in used.tolist() if masks and number in masks.statistics]
-    statistics = [masks.statistics[number] for number in with_masks] if masks else []
-    for_boundary = boundary_settings(statistics, has_window, of_boundary)
-    chosen = flattened(for_search) | (flattened(for_boundary, "boundary.") if masks else {})
+    for_boundary, settings = split_settings(settings or {})
+    chosen = flattened(for_search := overridden(recipe.defaults(fingerprint), settings))
+    task = None
+    if not boxes_only:
+        named = named_alike(labels, used, fingerprint, naming) if undirected else labels
+        grid_plan = recipe.grid_plan(fingerprint, for_search)
+        task = boundary_task(named, used, fingerprint, grid_plan, for_boundary, report)
+        chosen |= flattened(task.settings, "boundary.") if task else {}
     with contextlib.ExitStack() as stack:
         saved = None
         if checkpoints is not None:
-            identity = _identity(labels, digests, unseen, masks, (choices, chosen))
+            identity = _identity(labels, digests, unseen, task and task.masks, (choices, chosen))
             run = Path(checkpoints), identity, fingerprint.dim, recipe.custom
             saved = stack.enter_context(checkpoints_in(*run, resume=resume, overwrite=overwrite))
         fitter = Fitter(recipe, settings, report, saved)
         whole = fitter.fit(key, own_cases, fingerprint)
         fitted = fitter.fit_parts(key, own_cases, fingerprint, declared)
-        boundary = masks and fit_boundary(
-            jax.random.fold_in(key, _BOUNDARY_KEY),
-            fitter,
-            named,
-            with_masks,
-            masks,
-            fingerprint,
-            whole.grid_plan,
-            for_boundary,
-            chosen.get("effort", 1.0),
-        )
+        boundary_key, effort = jax.random.fold_in(key, _BOUNDARY_KEY), chosen.get("effort", 1.0)
+        boundary = task and fit_boundary(boundary_key, task, fitter, effort)
     if parts:
         part_model = fit_ranker(
             whole, fitted, [labels.cases[i] for i in ranked], labels.pose[ranked], report
         )
 
     names = labels.landmark_names
-    pairs = [
-        [names[one], names[other]]
-        for one, other in enumerate(fingerprint.symmetry.swaps)
-        if one < other
-    ]
-    if masks:
-        own = [structure.name for structure in masks.structures]
-        pairs += [[own[one], own[other]] for one, other in enumerate(masks.swaps) if one < other]
+    pairs = _pairs(names, fingerprint.symmetry.swaps)
+    if task:
+        pairs += _pairs([structure.name for structure in task.masks.structures], task.masks.swaps)
     options = {
         "undirected": undirected,
         "mirror": mirror,
@@ -185,7 +167,7 @@ def train(
         "any_rotation": bool(any_rotation),
         "parts": ["+".join(names[number] for number in part) for part in declared],
         "trained_cases": len(used),
-        "masked_cases": len(with_masks),
+        "masked_cases": len(task.used) if task else 0,
         "ranking_cases": len(ranked),
         "skipped_cases": labels.skipped,
     }
@@ -216,32 +198,8 @@ def train(
     return dataclasses.replace(model, record=record)
 
 
-def _named_alike(
-    labels: Labels, used: np.ndarray, fingerprint: Fingerprint, naming: AxisNaming | None
-) -> Labels:
-    """Undirected labels with their axes named as the model's answers will name theirs."""
-    if naming:
-        return dataclasses.replace(labels, pose=stack([*map(naming, labels.pose)]))
-    poses = list(agreeing_boxes(labels.pose, labels.landmarks)[0])
-    for number, pose in zip(used, fingerprint.pose, strict=True):
-        poses[number] = pose
-    return dataclasses.replace(labels, pose=stack(poses))
-
-
-def _masks(
-    labels: Labels, used: np.ndarray, mirror: int | None, report: Callable[[Progress], None]
-) -> TrainingMasks | None:
-    """What the masks hold, if there are enough to learn from."""
-    count = sum(labels.cases[number].mask is not None for number in used)
-    if count >= MIN_MASKS:
-        return checked_masks(labels.cases, labels.pose, mirror, report)
-    if any(case.mask is not None for case in labels.cases):
-        warnings.warn(
-            f"only {count} of the cases that are not held out have a mask, and a boundary needs "
-            f"{MIN_MASKS}, so this model will find boxes only",
-            stacklevel=3,
-        )
-    return None
+def _pairs(names: Sequence[str], swaps: Sequence[int]) -> list[list[str]]:
+    return [[names[one], names[other]] for one, other in enumerate(swaps) if one < other]
 
 
 def _checked(
