@@ -93,7 +93,7 @@ def ring(side, thickness):
 
 def test_the_patch_follows_the_masks():
     small, large, thin = planned(ring(20, 10)), planned(ring(1000, 500)), planned(ring(1000, 15))
-    assert 32 <= small.shape[0] <= 48
+    assert 32 <= small.shape[0] <= 56
     assert 56 <= large.shape[0] <= 72
     assert thin.shape[0] > 1.6 * large.shape[0]
     beyond_its_box = planned(blocks(1, 1, 1), size=np.array([10.0, 20]))

@@ -45,6 +45,7 @@ class BoundarySettings:
       shift: the standard deviation of the steering box's error, in its sides.
       rotation_deg: the same for its rotation.
       log_scale: the same for the logarithm of its sides.
+      far_share: of the examples whose box is several times as far off.
       warp: of a smooth random displacement, in the patch's sides.
       gamma: of the log of a random exponent on the intensities.
       bias: of the log of a smooth random gain.
@@ -52,27 +53,26 @@ class BoundarySettings:
 
     points: int = setting(4500, low=64)
     across: float = setting(3.0)
-    margin: float = setting(0.14, high=2)
+    margin: float = setting(0.22, high=2)
     widths: tuple[int, ...] = setting((24, 32, 48), low=1)
-    steps: int = setting(12000, low=1)
+    steps: int = setting(24000, low=1)
     batch: int = setting(4, low=1)
     learning_rate: float = setting(5e-3)
-    weight_decay: float = setting(0.05)
+    weight_decay: float = setting(0.15)
     shift: float = setting(0.035, high=1)
     rotation_deg: float = setting(7.0, high=180)
     log_scale: float = setting(0.06, high=1)
-    warp: float = setting(0.02, high=1)
+    far_share: float = setting(0.4, high=1)
+    warp: float = setting(0.01, high=1)
     gamma: float = setting(0.3, high=2)
     bias: float = setting(0.15, high=2)
 
 
+# In 3D, a margin costs more points and each step more time, so less is spent on poor boxes.
 _IN_3D = {
-    "points": 110_000,
-    "widths": (16, 32, 64),
-    "steps": 6000,
-    "batch": 1,
-    "learning_rate": 4e-3,
-}
+    "points": 110_000, "margin": 0.14, "widths": (16, 32, 64), "steps": 6000, "batch": 1,
+    "learning_rate": 4e-3, "weight_decay": 0.05, "far_share": 0, "warp": 0.02,
+}  # fmt: skip
 # Thick slices are not folded together, so a point costs more, and the network is nearly 2D.
 _ON_SLICES = {"points": 46_000, "widths": BoundarySettings.widths}
 _CALIBRATED = {"gamma": 0.05, "bias": 0.03}  # Hounsfield units hardly vary between scanners
@@ -97,7 +97,7 @@ def boundary_settings(
     defaults |= _IN_3D if len(masks[0].voxels) == 3 else {}
     defaults |= _ON_SLICES if _slice_axis(masks) is not None else {}
     scarcity = np.clip(math.sqrt(_ENOUGH_MASKS / len(masks)), 1, _MOST_WARPING)
-    defaults["warp"] = round(BoundarySettings.warp * float(scarcity), 3)
+    defaults["warp"] = round(defaults.get("warp", BoundarySettings.warp) * float(scarcity), 3)
     return overridden(overridden(_Named(), {"boundary": defaults}), changes).boundary
 
 
@@ -170,5 +170,5 @@ def plan_training(
     turn = np.minimum(np.radians(settings.rotation_deg), planning.rotation_limit(fingerprint))
     step = join_step(fingerprint.dim, settings.shift, turn, settings.log_scale)
     return schedule, PatchAugmentation(
-        tuple(step.tolist()), settings.warp, settings.gamma, settings.bias
+        tuple(step.tolist()), settings.warp, settings.gamma, settings.bias, settings.far_share
     )

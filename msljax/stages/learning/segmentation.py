@@ -12,6 +12,7 @@ from flax import struct
 from jaxtyping import Float
 
 from msljax.geometry import Array, Pose
+from msljax.geometry.pose import join_step
 from msljax.imaging.regions import Region, read
 from msljax.stages.learning.schedule import Schedule, optimiser_for
 from msljax.stages.local import LocalStage
@@ -21,6 +22,8 @@ STORED_ONE = 2**14
 
 _CHUNK = 25  # steps between two reports of progress
 _LOSS_SCALE = 10.0  # brings the gradient near the norm at which it is clipped
+_FAR_FACTOR = 2.2  # on the error of a far pose
+_FAR_ZOOM = 0.13  # the standard deviation of the log of its size as a whole
 _KNOTS = 4  # along each axis of a random smooth field
 
 
@@ -49,6 +52,8 @@ class PatchAugmentation:
 
     Attributes:
       pose_noise: of the error of the pose that steers the patch; see `Pose.moved`.
+      far_share: of the examples whose pose is several times as far off, and too large or too small
+        as a whole. Without them, the network follows a poor box and not the image.
       warp: of a smooth displacement, in the patch's sides.
       gamma: of the log of an exponent on the intensities.
       bias: of the log of a smooth gain.
@@ -58,6 +63,7 @@ class PatchAugmentation:
     warp: float
     gamma: float
     bias: float
+    far_share: float = 0.0
 
 
 def for_stored_regions(stage: LocalStage) -> LocalStage:
@@ -130,6 +136,7 @@ def _examples(
         error = jax.random.normal(keys[2], (len(augmentation.pose_noise),)) * np.array(
             augmentation.pose_noise
         )
+        error = _sometimes_far(jax.random.fold_in(keys[2], 1), error, augmentation.far_share, dim)
         box = patch.box(data.pose[case].moved(error), image.voxel_from_work)
         *shifts, gain = _smooth_fields(keys[3], dim + 1, patch.shape)
         coordinates = [
@@ -146,6 +153,12 @@ def _examples(
         return stage.normalised(values, inside), shares.reshape(-1, *patch.shape)
 
     return jax.lax.map(example, jax.random.split(jax.random.fold_in(key, step), batch))
+
+
+def _sometimes_far(key: jax.Array, error: jax.Array, share: float, dim: int) -> jax.Array:
+    is_far = jax.random.bernoulli(jax.random.fold_in(key, 0), share)
+    zoom = _FAR_ZOOM * jax.random.normal(jax.random.fold_in(key, 1))
+    return jnp.where(is_far, _FAR_FACTOR * error + zoom * join_step(dim, 0, 0, 1), error)
 
 
 def _smooth_fields(key: jax.Array, count: int, shape: tuple[int, ...]) -> jax.Array:
