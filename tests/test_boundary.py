@@ -39,6 +39,12 @@ def test_masks_and_measures_are_right_and_better_the_box(masked_model, cases):
             assert abs(measure["bias_percent"]) < 5
 
 
+def test_found_structures_that_the_labels_merge_are_named(masked_model, cases):
+    merged = [dataclasses.replace(case, mask_values="heart=1+2") for case in cases[:2]]
+    with pytest.warns(UserWarning, match="no true structure matches the found wall"):
+        msljax.evaluate(merged, msljax.detect_all(masked_model, merged))
+
+
 def test_the_mask_is_made_when_it_is_read_and_is_the_same_in_any_storage_order(masked_model, cases):
     found = msljax.detect(masked_model, cases[0].image)
     copied = pickle.loads(pickle.dumps(found))
@@ -58,6 +64,7 @@ def test_find_gives_the_probabilities_of_detect_s_mask(masked_model, cases):
     assert corner_distance(found.pose[0], one.pose) < 0.01
     assert found.confidence.tolist() == [pytest.approx(one.confidence, abs=1e-3), 0]
     assert {k: v[0] for k, v in found.measures.items()} == pytest.approx(one.measures, rel=1e-3)
+    assert np.isnan(found.measures["area_wall_mm2"][1])
     shape = found.probabilities.shape[2:]
     labels = msljax.crop(one.mask, found.patch[0], shape=shape, nearest=True).voxels
     assert ((found.probabilities[0, 0] > 0.5) == (labels == 1)).mean() > 0.98

@@ -136,3 +136,6 @@ def test_offsets_restore_the_size_of_a_thin_structure(rng):
     np.testing.assert_allclose(probabilities(logits[0]), special.expit(logits[0]), atol=1e-6)
     assert (logits > 0).sum() < 0.5 * wanted
     assert (logits + unbiased_offsets(logits)[0] > 0).sum() == pytest.approx(wanted, rel=0.03)
+    planes = np.ascontiguousarray(np.where(np.arange(4)[:, None] % 2, logits, -30), np.float32)
+    painted = (planes + unbiased_offsets(planes, on_slices=True)[0] > 0).sum()
+    assert painted == pytest.approx(wanted / 2, rel=0.04)

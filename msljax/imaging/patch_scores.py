@@ -45,15 +45,18 @@ def probabilities(logits: Float[Array, "structures *shape"]) -> jax.Array:
     return odds / functools.reduce(jnp.add, odds, jnp.exp(-top))
 
 
-def unbiased_offsets(logits: Float[np.ndarray, "masks structures *shape"]) -> np.ndarray:
+def unbiased_offsets(
+    logits: Float[np.ndarray, "masks structures *shape"], on_slices: bool = False
+) -> np.ndarray:
     """What to add to each structure's logits for its masks to have the expected size.
 
     The likeliest label alone erodes thin structures, of which few points are likelier than not.
+    `on_slices` says that the planes along the first axis lie on the image's slices.
     """
     rng, count = np.random.default_rng(0), logits.shape[1]
     wanted = np.asarray(jax.jit(jax.vmap(probabilities))(logits)).mean((0, *range(2, logits.ndim)))
     # An image's voxels lie between the points, where interpolation erodes a little more.
-    for axis in range(2, logits.ndim):
+    for axis in range(2 + on_slices, logits.ndim):
         share = rng.random((len(logits), *(1,) * (logits.ndim - 1)), np.float32)
         logits = logits + share * (np.roll(logits, 1, axis) - logits)
     scores = np.moveaxis(logits, 1, -1).reshape(-1, count)

@@ -49,7 +49,7 @@ def gather_cases(
     skipped = [folder.resolve() for folder in leave_out]
     for path in dict.fromkeys(map(Path, inputs)):
         from_table = is_table(path) and not path.is_dir()
-        visited = set(skipped)
+        visited = set(skipped) - {path.resolve()}  # the writers refuse an input as their folder
         found = read_cases(path, labels=False) if from_table else list(search.cases(path, visited))
         if not found:
             search.announce()

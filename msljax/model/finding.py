@@ -29,7 +29,7 @@ class Found(NamedTuple):
         They lie on the lattice that `crop(image, patch, shape=probabilities.shape[1:])` has.
       patch: the box that those fill. It is the search's box with a margin, turned parallel to any
         thick slices.
-      measures: with a boundary, those of `Detection.measures`.
+      measures: with a boundary, those of `Detection.measures`. They are NaN for a blank image.
     """
 
     pose: Pose
@@ -70,14 +70,14 @@ def find(model: Model, voxels: Real[Array, "*shape"], affine: ArrayLike) -> Foun
     region = region_around(image, model.bins(image), None)
     answer = _segment(model, region, answer, image.edges).shifted(origin)
     found, order = answer.segmentation, np.argsort(model.boundary.stage.patch.axes)
-    box = found.mask.box
+    box, measures = found.mask.box, jnp.where(grids[0].is_blank, jnp.nan, found.measures)
     return Found(
         answer.pose,
         answer.landmarks,
         answer.confidence,
         model.boundary.probabilities_of(found).transpose(0, *(order + 1)),
         Pose(box.center + origin, box.rotation[:, order], box.size[order]),
-        model.boundary.named_measures(found.measures, model.unit),
+        model.boundary.named_measures(measures, model.unit),
     )
 
 

@@ -53,6 +53,13 @@ def evaluate(
             f"counts as no answer. The first is {problems[0]}",
             stacklevel=2,
         )
+    left_over = [one.unmatched for one in comparisons if one.agreements]
+    if left_over and (names := frozenset.intersection(*left_over)):
+        warnings.warn(
+            f"no true structure matches the found {', '.join(sorted(names))}, so they are left "
+            "out. If the labels merge them, give both tables the same `mask_values`",
+            stacklevel=2,
+        )
     return summary | summarise_masks(comparisons)
 
 

@@ -29,11 +29,13 @@ class MaskComparison(NamedTuple):
       measures: the true and the found value of each measure, such as `volume_ml`.
       problem: why a mask could not be read. Without its true mask, a case is left out. Without its
         found mask, it has no answer.
+      unmatched: the names of the found structures that no true one was compared with.
     """
 
     agreements: dict[str, Agreement]
     measures: dict[str, dict[str, tuple[float, float]]]
     problem: str = ""
+    unmatched: frozenset[str] = frozenset()
 
 
 def compare_masks(
@@ -70,7 +72,11 @@ def compare_masks(
             found_map, problem = _found_label_map(read_found, answer, cases[number], image)
             has_measures_alone = has_measures and not has_masks
             agreements = {} if has_measures_alone else compare_label_maps(true, found_map)
-            return MaskComparison(agreements, _measures(true, found_map, answer), problem)
+            others = found_map.structures if found_map else ()
+            matched = match_structures(true.structures, others).values()
+            unmatched = frozenset(one.name for n, one in enumerate(others) if n not in matched)
+            measures = _measures(true, found_map, answer)
+            return MaskComparison(agreements, measures, problem, unmatched)
 
         return dict(
             zip(cases, map_images(compare, cases, progress, "comparing masks"), strict=True)

@@ -172,7 +172,7 @@ def _with_trust_and_offsets(
     if not logits:
         return boundary
     refinement = boundary.refinement.with_trust(*jax.tree.map(lambda *own: np.stack(own), *rows))
-    offsets = unbiased_offsets(np.stack(logits))
+    offsets = unbiased_offsets(np.stack(logits), boundary.stage.patch.on_slices)
     return dataclasses.replace(boundary, refinement=refinement, offsets=offsets)
 
 
