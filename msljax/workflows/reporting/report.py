@@ -179,7 +179,7 @@ def _check_masks(
 
 def _compared(comparison: MaskComparison) -> dict[str, Any]:
     """A line for each structure, and the lowest Dice to sort by."""
-    agreements, measures, _ = comparison
+    agreements, measures = comparison.agreements, comparison.measures
     lines = []
     for name in dict.fromkeys([*agreements, *measures]):
         facts = [f"Dice {agreements[name].dice:.3f}"] if name in agreements else []
