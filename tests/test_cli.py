@@ -3,6 +3,8 @@ import shutil
 import subprocess
 import sys
 
+import jax
+import numpy as np
 import pytest
 from conftest import QUICK
 from helpers import rows
@@ -19,7 +21,8 @@ def test_train_detect_evaluate_and_info(run, tables, tmp_path, model):
     assert "8 held-out cases" in out
     assert all(words in err for words in ("backend: ", " left", "base_a and base_b"))
     assert "warning: 8 held-out cases are too few" in err
-    assert msljax.load("m").validation == model.validation
+    # The shared model had masks too, which must not change its search.
+    jax.tree.map(np.testing.assert_array_equal, msljax.load("m").detector, model.detector)
 
     assert run("detect", tables / "test.csv", "--model=m", "--output=out/found.csv")[:2] == (0, "")
     assert rows(tmp_path / "out/found.csv")[0]["group"] == "1-0"

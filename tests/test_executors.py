@@ -137,11 +137,13 @@ def test_a_job_has_its_program_before_any_task_and_is_copied_without_it(stored_m
 
 def test_a_nearly_empty_batch_is_searched_image_by_image(stored_model, monkeypatch):
     program = mock.Mock(is_light=True, return_value="single")
+    monkeypatch.setattr(searching, "alike", list)
+    monkeypatch.setattr(searching, "padded", id)
     program.batch.return_value = ["batch"]
     monkeypatch.setitem(vars(stored_model), "program", program)
     search = searching.BatchSearch(stored_model)
     for count, way in ((search.size // 4 - 1, "single"), (search.size // 4, "batch")):
-        assert set(search._answers([[]] * count, [None] * count)) == {way}
+        assert set(search._searched([[None]] * count, [None] * count)) == {way}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has control groups")

@@ -64,12 +64,13 @@ def detect_cohort(
     """
     check_output(output, overwrite or (resume and journal_path(output).exists()))
     check_workers(workers, scheduler)
+    own_folders = [resolved(folder) for folder in outputs.image_folders]
     manifest = read_manifest(model_path)
     model = model_in(model_path, manifest, {})
     if outputs.boxes_only:
         model = model.without_boundary()
     writers = outputs.writers(model.dim, model.structures)
-    gathered = gather_cases(inputs, outputs.image_folders, dim=model.dim)
+    gathered = gather_cases(inputs, own_folders, dim=model.dim)
     given = [as_case(case, spacing) for case in gathered]
     identity = _identity(manifest["checksum"], given, outputs)
     with contextlib.ExitStack() as held:
