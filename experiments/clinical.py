@@ -1,5 +1,6 @@
 """The errors of the two clinical figures that the benchmark sets have a truth for."""
 
+import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from msljax.imaging.structures import measure_names
 from msljax.io.images.reading import image_of
 from msljax.io.labels.structures import read_label_map
 from msljax.workflows.reporting.mask_errors import measure_label_map
+from msljax.workflows.reporting.matching import matched
 
 _CAVITY = "3"  # acdc's left ventricle
 
@@ -42,7 +44,10 @@ def ejection_fractions(cases: Sequence[msljax.Case]) -> np.ndarray:
 
 def clinical_errors(name: str, truth: Path, found: Path) -> dict[str, float]:
     """The figure that this set has, if any."""
-    tables = [sorted(msljax.read_cases(t), key=lambda case: case.key) for t in (truth, found)]
+    labels, answers = matched(truth, found)
+    # The peer's table names its images as the true table does, and has no spacing.
+    pairs = zip(labels, answers, strict=True)
+    tables = labels, [dataclasses.replace(b, image=a.image, spacing=a.spacing) for a, b in pairs]
     if name == "hc18":
         return {"circumference, mm": circumference_error(*tables)}
     if name == "acdc":
