@@ -1,6 +1,6 @@
 """The default method's error on val against the number of training cases.
 
-python -m experiments.learning_curve --data=DATA --peer=PEER --plot=docs/learning-curve.png
+python -m experiments.learning_curve --data=DATA --peer=PEER [--plot=curve.png]
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ PLOT = flags.DEFINE_string("plot", None, "The picture to write.")
 
 
 def main(_: list[str]) -> None:
-    """Prints the mean corner errors with the misses and the Dice, and draws the first."""
+    """Prints the errors, and draws the corner error of boxes only."""
     logging.set_verbosity(logging.WARNING)  # Orbax is talkative
     counts, names, rows = list(map(int, COUNTS.value)), sets.SETS.value, []
     figure = Figure((2.6 * len(names), 2.6), layout="constrained")
@@ -26,13 +26,19 @@ def main(_: list[str]) -> None:
         for count in [*counts, 0]:
             runs = [sets.trained(name, int(seed), count=count) for seed in SEEDS.value]
             errors = [sets.errors(name, run) for run in runs]
+            boxes = [sets.errors(name, run, boxes_only=True) for run in runs]
             each = [
-                (e["corner"]["mean"], e["misses"], sets.mean_of_structures(e, "dice"))
-                for e in errors
+                (
+                    b["corner"]["mean"],
+                    b["misses"],
+                    e["corner"]["mean"],
+                    sets.mean_of_structures(e, "dice"),
+                )
+                for b, e in zip(boxes, errors, strict=True)
             ]
             figures.append(np.mean(each, 0))
         cases = [*counts, len(msljax.read_cases(sets.table(name, "train")))]
-        rows.append([name, *("{:.2f} ({:.2g}); {:.3f}".format(*own) for own in figures)])
+        rows.append([name, *("{:.2f} ({:.2g}); {:.2f}; {:.3f}".format(*own) for own in figures)])
         axes.semilogx(cases, np.transpose(figures)[0], "o-", label="msljax")
         if sets.PEER.value:
             peer = sets.peer_errors(name)["corner"]["mean"]
@@ -41,7 +47,7 @@ def main(_: list[str]) -> None:
         ticks = [count for count in counts if count < 0.7 * cases[-1]] + cases[-1:]
         axes.set_xticks(ticks, map(str, ticks))
         axes.minorticks_off()
-    print_table(["Corner error (misses); Dice", *counts, "all"], rows)
+    print_table(["Boxes' corner (misses); with masks; Dice", *counts, "all"], rows)
     if PLOT.value:
         figure.axes[0].set_ylabel("mean corner error, mm")
         figure.axes[0].legend(frameon=False)
