@@ -83,7 +83,7 @@ def files(scratch: Path) -> None:
 
 def shapes(_: Path) -> None:
     """500 images of 500 shapes, from about 250² to 700²."""
-    model, val, compiled = msljax.load(model_of("lv4ch")), cases_of("lv4ch"), []
+    model, val, compiled = msljax.load(model_of("lv4ch")).without_boundary(), cases_of("lv4ch"), []
     images = []
     for number in range(500):
         image = image_of(val[number % len(val)])
@@ -136,7 +136,11 @@ def training(scratch: Path) -> None:
             cases.append(stored(dataclasses.replace(case, image=image), scratch / f"{len(cases)}"))
     msljax.write_cases(cases, scratch / "train.csv")
     cost = command(
-        "train", scratch / "train.csv", f"--model={scratch / 'model'}", *OPTIONS["mandible"]
+        "train",
+        scratch / "train.csv",
+        f"--model={scratch / 'model'}",
+        "--boxes_only",
+        *OPTIONS["mandible"],
     )
     val = cases_of("mandible")
     errors = msljax.evaluate(val, msljax.detect_all(msljax.load(scratch / "model"), val))
