@@ -48,8 +48,7 @@ class MaskStatistics(NamedTuple):
 
 
 def thinned(numbers: Image, step: float) -> Image:
-    """A label map cut to its structures, with only as many voxels as lie about `step` apart."""
-    numbers = windowed(numbers)
+    """A label map with only as many voxels as lie about `step` apart."""
     strides = np.clip(step / numbers.spacing, 1, numbers.voxels.shape).astype(int)
     first = (np.array(numbers.voxels.shape) - 1) % strides // 2
     affine = numbers.affine * [*strides, 1]

@@ -12,10 +12,10 @@ from jaxtyping import Bool, Float
 
 from msljax.geometry import Array, Pose, corner_distance
 from msljax.geometry.arrays import norm
-from msljax.imaging import Image, Unit
+from msljax.imaging import Unit
 from msljax.imaging.grid import unfused
 from msljax.imaging.patch_scores import PatchScores, perimeters, probabilities
-from msljax.imaging.regions import Bins, Region, bins_of
+from msljax.imaging.regions import Region
 from msljax.imaging.structures import MM3_PER_ML, Structure, measure_names
 from msljax.model.calibration import Calibration
 from msljax.model.refinement import Refinement, descriptors
@@ -79,10 +79,6 @@ class Boundary:
     structures: tuple[Structure, ...] = struct.field(pytree_node=False)
     spacing: float = struct.field(pytree_node=False)
     calibration: Calibration = struct.field(pytree_node=False)
-
-    def bins(self, image: Image, scale: float) -> Bins:
-        """How an image of this scale is binned before its patch is read."""
-        return bins_of(image.voxels.shape, image.affine, self.spacing * scale)
 
     def __call__(self, region: Region, pose: Pose, landmarks: Array, unit: Unit) -> Segmented:
         """Segments the object that the search found at this pose and these landmarks."""

@@ -14,7 +14,7 @@ from msljax.errors import InputError
 from msljax.geometry import Array, AxisNaming, Pose
 from msljax.geometry.arrays import norm
 from msljax.imaging import Grid, GridPlan, Image, Unit, prepare
-from msljax.imaging.regions import Bins, Region
+from msljax.imaging.regions import Bins, Region, bins_of
 from msljax.imaging.structures import Structure
 from msljax.model.answer import Answer, share_outside
 from msljax.model.boundary import Boundary
@@ -150,7 +150,8 @@ class Model:
     def bins(self, image: Image) -> Bins:
         """How an image is binned for the regions that `segment` reads."""
         assert self.boundary is not None
-        return self.boundary.bins(image, self.grid_plan.scale(image.field_of_view))
+        step = self.boundary.spacing * self.grid_plan.scale(image.field_of_view)
+        return bins_of(image.voxels.shape, image.affine, step)
 
     def segment(self, region: Region, answer: Answer, edges: Float[Array, "dim dim"]) -> Answer:
         """The answer of `search` with its mask, and bettered by that: a pure function too."""

@@ -1,7 +1,7 @@
 """Doing one thing with every image of a table, on threads, opening each file once."""
 
 import collections
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import TypeVar
 
 from msljax.cases import Case
@@ -31,24 +31,23 @@ def map_images(
 
 def imap_images(
     function: Callable[[int, Image | InputError], R], cases: Sequence[Case]
-) -> Iterator[tuple[int, R]]:
+) -> Generator[tuple[int, R], None, None]:
     """The same as the results come, in `reading_order`, each with its case's number."""
 
     def of_file(numbers: list[int]) -> list[tuple[int, R]]:
         images = images_of(cases[number] for number in numbers)
         return [(n, function(n, image)) for n, image in zip(numbers, images, strict=True)]
 
-    for results in map_ahead(of_file, by_file(cases)):
+    for results in map_ahead(of_file, _by_file(cases)):
         yield from results
 
 
 def reading_order(cases: Sequence[Case]) -> list[int]:
     """The cases' numbers file by file, as the files first appear, and by frame within a file."""
-    return [number for numbers in by_file(cases) for number in numbers]
+    return [number for numbers in _by_file(cases) for number in numbers]
 
 
-def by_file(cases: Sequence[Case]) -> list[list[int]]:
-    """The same with a list for each file."""
+def _by_file(cases: Sequence[Case]) -> list[list[int]]:
     frames = collections.defaultdict(list)
     for number, case in enumerate(cases):
         frames[source_of(case)].append((case.frame or 0, number))

@@ -64,7 +64,7 @@ def detect_cohort(
     """
     check_output(output, overwrite or (resume and journal_path(output).exists()))
     check_workers(workers, scheduler)
-    own_folders = [resolved(folder) for folder in outputs.image_folders]
+    own_folders = outputs.image_folders  # refuses a loop of links before the model is loaded
     manifest = read_manifest(model_path)
     model = model_in(model_path, manifest, {})
     if outputs.boxes_only:

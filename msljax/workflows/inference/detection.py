@@ -93,10 +93,8 @@ def judged(model: Model, case: Case, image: Image, answer: Answer | InputError) 
 
 def _mask_and_measures(model: Model, image: Image, found: Segmentation) -> dict[str, Any]:
     assert model.boundary is not None
-    structures, measures = (
-        model.structures,
-        model.boundary.named_measures(found.measures, model.unit),
-    )
+    structures = model.structures
+    measures = model.boundary.named_measures(found.measures, model.unit)
     is_named = any(name != str(value) for name, value in structures)
     return {
         "mask": FoundMask.on(image, found.mask, tuple(value for _, value in structures)),

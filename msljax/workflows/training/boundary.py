@@ -1,7 +1,6 @@
 """Fitting a boundary to the cases that have masks: its network, and then its refinement."""
 
 import dataclasses
-import itertools
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from msljax.geometry import AxisNaming, Pose, stack
+from msljax.geometry import AxisNaming, Pose, rotations, stack
 from msljax.imaging import GridPlan
 from msljax.imaging.patch_scores import probabilities
 from msljax.imaging.regions import Region
@@ -125,9 +124,7 @@ def fit_boundary(key: jax.Array, task: BoundaryTask, fitter: Fitter, effort: flo
     truth = regions.pose, landmarks
     refinement = _fit_refinement(stage, data.images, truth, groups, augmentation)
     offsets = np.zeros(stage.outputs, np.float32)
-    held = [{masks.numbers[one] for one in masks.statistics[n].points} for n in used]
-    shares = [np.mean([n in own for own in held]) for n in range(1, stage.outputs + 1)]
-    is_expected = np.array(shares) >= _NEARLY_ALL
+    is_expected = np.array([np.isin(used, own).mean() >= _NEARLY_ALL for own in masks.holders])
     return Boundary(
         stage, refinement, offsets, is_expected, masks.structures, spacing, Calibration.none()
     )
@@ -136,8 +133,8 @@ def fit_boundary(key: jax.Array, task: BoundaryTask, fitter: Fitter, effort: flo
 def _symmetries(fingerprint: Fingerprint, masks: TrainingMasks) -> tuple[np.ndarray, np.ndarray]:
     """The flips of the box's axes that keep an example valid, and the structures' order in each."""
     symmetry, plain = fingerprint.symmetry, np.arange(len(masks.structures))
-    signs = np.array(list(itertools.product((1, -1), repeat=fingerprint.dim)), np.float32)
-    flips = [own for own in signs if own.prod() > 0] if symmetry.undirected else [signs[0]]
+    turns = rotations.half_turns(fingerprint.dim)  # the first is the identity
+    flips = [turn.diagonal() for turn in (turns if symmetry.undirected else turns[:1])]
     orders = [plain] * len(flips)
     if symmetry.mirror is not None:
         orders += [np.array(masks.swaps)] * len(flips)

@@ -1,6 +1,7 @@
 """The training cases' masks: checking them, naming their structures, and cutting out regions."""
 
 import collections
+import contextlib
 import dataclasses
 import hashlib
 import itertools
@@ -17,14 +18,13 @@ from msljax.imaging import GridPlan, Image, work_origin
 from msljax.imaging.preparation import own_window
 from msljax.imaging.regions import Region, bins_of, region_around
 from msljax.imaging.structures import MAX_STRUCTURES, LabelMap, Structure
-from msljax.io.images.reading import images_of
+from msljax.imaging.windows import windowed
 from msljax.io.labels.structures import label_map_reader
 from msljax.methods.mask_statistics import MaskStatistics, mask_statistics, mirror_partners, thinned
 from msljax.progress import Progress
 from msljax.stages import LocalStage
 from msljax.stages.learning.segmentation import STORED_ONE
-from msljax.workflows.executors import map_ahead
-from msljax.workflows.image_mapping import by_file
+from msljax.workflows.image_mapping import imap_images
 from msljax.workflows.training.validation import warn_of
 
 R = TypeVar("R")
@@ -57,6 +57,15 @@ class TrainingMasks(NamedTuple):
     swaps: tuple[int, ...] = ()
 
     @property
+    def holders(self) -> list[list[int]]:
+        """For each structure, the numbers of the cases whose masks hold it."""
+        holders: list[list[int]] = [[] for _ in self.structures]
+        for number, own in self.statistics.items():
+            for structure in own.points:
+                holders[self.numbers[structure] - 1].append(number)
+        return holders
+
+    @property
     def digest(self) -> str:
         """It changes with any mask."""
         arrays = (own.digest for own in self.statistics.values())
@@ -69,22 +78,19 @@ def imap_masks(
 ) -> Iterator[tuple[int, R | InputError]]:
     """`function(number, image, mask)` for those cases, on threads, opening each file once."""
 
-    def of_file(places: list[int]) -> list[tuple[int, R | InputError]]:
-        own, results = [numbers[place] for place in places], []
-        with label_map_reader() as read:
-            for number, image in zip(own, images_of(cases[n] for n in own), strict=True):
-                result: R | InputError
-                try:
-                    if isinstance(image, InputError):
-                        raise image
-                    result = function(number, image, read(cases[number], image))
-                except InputError as error:
-                    result = error
-                results.append((number, result))
-        return results
+    def with_mask(place: int, image: Image | InputError) -> R | InputError:
+        if isinstance(image, InputError):
+            return image
+        try:
+            return function(numbers[place], image, read(cases[numbers[place]], image))
+        except InputError as error:
+            return error
 
-    for results in map_ahead(of_file, by_file([cases[number] for number in numbers])):
-        yield from results
+    results = imap_images(with_mask, [cases[number] for number in numbers])
+    # If the caller stops early, the threads must end before their masks' files are closed.
+    with label_map_reader() as read, contextlib.closing(results):
+        for place, result in results:
+            yield numbers[place], result
 
 
 def checked_masks(
@@ -171,12 +177,8 @@ def _odd_structures(cases: Sequence[Case], masks: TrainingMasks) -> Iterator[str
             f"each mask has one structure, so all are taken for {masks.structures[0].name}, "
             f"although they are called {', '.join(names)}"
         )
-    holders = collections.defaultdict(list)
-    for number, own in masks.statistics.items():
-        for structure in own.points:
-            holders[masks.numbers[structure]].append(number)
-    for number, structure in enumerate(masks.structures, 1):
-        if len(own_cases := holders[number]) < _RARE * len(masks.statistics):
+    for structure, own_cases in zip(masks.structures, masks.holders, strict=True):
+        if len(own_cases) < _RARE * len(masks.statistics):
             example = f", such as that of {cases[own_cases[0]].name}" if own_cases else ""
             yield (
                 f"the structure {structure.name} is in only {len(own_cases)} masks{example}; "
@@ -231,7 +233,7 @@ def training_regions(
         levels = (region.voxels - low) * (STORED_ONE / max(high - low, 1e-30))
         region = region._replace(voxels=levels.clip(0, 2**16 - 1).round().astype(np.uint16))
 
-        labels = thinned(mask.numbers, step / 2)
+        labels = thinned(windowed(mask.numbers), step / 2)
         renumbered = np.array([0, *(masks.numbers[own] for own in mask.structures)], np.uint8)
         affine = np.linalg.inv(labels.affine)[:-1]
         affine[:, -1] += affine[:, :-1] @ origin
